@@ -1,0 +1,35 @@
+# `make` sets everything up and runs the pipeline. `make test` runs the tests.
+PYTHON ?= python3
+UV_VERSION := 0.14.0
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: repro setup test lint acceptance
+
+repro: setup
+	python -m stages check
+	dvc repro
+
+setup: .venv/.synced
+
+test: setup
+	pytest
+
+acceptance: setup
+	pytest tests/acceptance
+
+lint: setup
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+# uv lives in the checkout, so that nothing is installed system-wide.
+.uv/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .uv uv==$(UV_VERSION) \
+		|| { $(PYTHON) -m venv .uv && .uv/bin/pip install --quiet uv==$(UV_VERSION); } \
+		|| { apt-get update && apt-get install --yes python3-pip \
+			&& $(PYTHON) -m pip install --quiet --target .uv uv==$(UV_VERSION); }
+
+.venv/.synced: pyproject.toml uv.lock | .uv/bin/uv
+	.uv/bin/uv sync --locked --all-extras
+	touch $@

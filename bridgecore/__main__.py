@@ -1,0 +1,3 @@
+from bridgecore.cli.main import main
+
+main()

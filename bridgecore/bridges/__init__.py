@@ -1,0 +1,1 @@
+"""The mathematics: processes, predictions, solvers, and the bridge that joins them."""

@@ -1,0 +1,78 @@
+"""One direction of a translation: a process, a prediction and a network."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bridgecore.bridges.anchors import Anchor
+from bridgecore.bridges.predictions import Prediction
+from bridgecore.bridges.processes import Process
+from bridgecore.bridges.solvers import Solver, Walk, rollout
+from bridgecore.networks.base import Given, Network
+
+
+class Condition(NamedTuple):
+    """What is computed once per source, and reused at every step."""
+
+    anchor: Tensor
+    features: Any
+
+
+class Estimate(NamedTuple):
+    target: Tensor
+    #: The estimate's change per unit of network output. Errors over it are in output units.
+    gain: Tensor | float
+
+
+class Bridge(nn.Module):
+    def __init__(
+        self,
+        process: Process,
+        prediction: Prediction,
+        network: Network,
+        anchor: Anchor,
+        spread: float,
+        bounded: bool,
+    ) -> None:
+        super().__init__()
+        self.process = process.fitted(spread)
+        self.prediction = prediction
+        self.network = network
+        self.anchor = anchor
+        self.spread = spread
+        #: Whether targets are known to lie in [−1, 1], so that samplers may clip estimates.
+        self.bounded = bounded
+
+    def condition(self, given: Given) -> Condition:
+        anchor = self.anchor(given.source)
+        return Condition(anchor, self.network.encode(given, tuple(anchor.shape[2:])))
+
+    def estimate(self, state: Tensor, t: Tensor, condition: Condition) -> Estimate:
+        """The target, as estimated from a state. `t` is one time, or one per sample."""
+        t = t.clamp(max=self.prediction.latest)
+        frame = self.prediction.frame(state, condition.anchor, self.process.weights(t), self.spread)
+        clock = self.prediction.clock(t).reshape(-1).to(state)
+        output = self.network(frame.input, clock, condition.features).to(state.dtype)
+        return Estimate(frame.base + frame.gain * output, frame.gain)
+
+    def walk(self, given: Given, noise: Callable[[Tensor], Tensor]) -> Walk:
+        """`noise` returns standard noise shaped like its argument."""
+        condition = self.condition(given)
+
+        def denoise(state: Tensor, t: Tensor) -> Tensor:
+            target = self.estimate(state, t, condition).target
+            return target.clamp(-1, 1) if self.bounded else target
+
+        return Walk(self.process, condition.anchor, denoise, lambda: noise(condition.anchor))
+
+    @torch.no_grad()
+    def sample(
+        self, given: Given, solver: Solver, steps: int, noise: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        walk = self.walk(given, noise)
+        state = walk.source
+        for state in rollout(solver, walk, solver.times(self.process, steps)):  # noqa: B007
+            pass
+        return state

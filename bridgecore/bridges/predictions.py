@@ -1,0 +1,99 @@
+"""What a network's output means. Every prediction is an affine map to the target estimate."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor
+
+from bridgecore.bridges.processes import Weights
+from bridgecore.settings import Choice, Positive
+
+
+class Frame(NamedTuple):
+    """The network reads `input`, and the target estimate is `base + gain · output`."""
+
+    input: Tensor
+    base: Tensor | float
+    gain: Tensor | float
+
+
+class Prediction(Choice):
+    #: The largest time at which the output says anything about the target.
+    latest: ClassVar[float] = 1.0
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        """`spread` is the root mean square of target − source on the training data."""
+        raise NotImplementedError
+
+    def clock(self, t: Tensor) -> Tensor:
+        """Time as the network sees it, within about [0, 1]."""
+        return t
+
+
+@dataclass(frozen=True)
+class Clean(Prediction, name="clean"):
+    """The output is the target."""
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        return Frame(state, 0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Displacement(Prediction, name="displacement"):
+    """The output is z_t − z_0, as in BBDM."""
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        return Frame(state, state, -1.0)
+
+
+@dataclass(frozen=True)
+class Noise(Prediction, name="noise"):
+    """The output is ε, and the network reads z_t − z_1, as in GOUB."""
+
+    latest = 0.99
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        a, b, c = weights
+        return Frame(state - source, (state - a * source) / b, -c / b)
+
+
+@dataclass(frozen=True)
+class Karras(Prediction, name="karras"):
+    """DDBM's preconditioning: unit variance in and out, for uncorrelated endpoints."""
+
+    deviation: Positive = 0.5
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        a, b, c = weights
+        skip, gain, scale = _wiener(b, (a * self.deviation) ** 2 + c**2, self.deviation)
+        return Frame(scale * state, skip * state, gain)
+
+    def clock(self, t: Tensor) -> Tensor:
+        return 1 + t.log() / 10
+
+
+@dataclass(frozen=True)
+class Residual(Prediction, name="residual"):
+    """Ours: Karras's preconditioning, applied to target − source with the source known."""
+
+    #: Without the skip, the state's noise reaches the estimate only through the network. That
+    #: keeps pictures clean when the network is too small to cancel the noise pixel by pixel.
+    skip: bool = True
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        a, b, c = weights
+        offset = state - (a + b) * source
+        # The floor keeps t = 1 finite, where the offset is zero and so is its variance.
+        skip, gain, scale = _wiener(b, c**2 + (1e-3 * spread) ** 2, spread)
+        if not self.skip:
+            return Frame(scale * offset, source, spread)
+        return Frame(scale * offset, source + skip * offset, gain)
+
+    def clock(self, t: Tensor) -> Tensor:
+        return t.sqrt()
+
+
+def _wiener(weight: Tensor, clutter: Tensor, deviation: float) -> tuple[Tensor, Tensor, Tensor]:
+    """For y = weight·x + clutter: x's best linear coefficient, its error, and 1/deviation(y)."""
+    total = (weight * deviation) ** 2 + clutter
+    return weight * deviation**2 / total, deviation * (clutter / total).sqrt(), total.rsqrt()

@@ -1,0 +1,150 @@
+"""Solvers take one step towards the target. `rollout` is the one loop that drives them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+
+from bridgecore.bridges.processes import Process
+from bridgecore.errors import BridgecoreError
+from bridgecore.settings import Choice, Range, Share, Steps
+
+
+@dataclass
+class Walk:
+    """All that a solver may see of one batch's way from the source."""
+
+    process: Process
+    source: Tensor
+    #: (state, time) → target estimate.
+    denoise: Callable[[Tensor, Tensor], Tensor]
+    #: Fresh standard noise of the state's shape.
+    noise: Callable[[], Tensor]
+    #: (ln(b/c), estimate) of the latest steps, newest first, for multistep solvers.
+    history: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Solver(Choice):
+    #: The step count when the caller names none.
+    steps: Steps = 4
+
+    def times(self, process: Process, steps: int) -> Tensor:
+        """`steps + 1` times, falling from the source to 0."""
+        return torch.linspace(1, 0, steps + 1, dtype=torch.float64)
+
+    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        """Move the state from time t to time s, where 0 < s < t."""
+        raise NotImplementedError
+
+    def finish(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
+        """The last step, to time 0, adds no noise."""
+        return walk.denoise(state, t)
+
+
+def rollout(solver: Solver, walk: Walk, times: Tensor) -> Iterator[Tensor]:
+    """Yield the state at each time after the first. The caller decides about gradients."""
+    state = walk.source
+    for t, s in pairwise(times):
+        state = solver.step(walk, state, t, s) if s > 0 else solver.finish(walk, state, t)
+        yield state
+
+
+@dataclass(frozen=True)
+class Direct(Solver, name="direct"):
+    """One evaluation at the source, whatever the step count: for models trained only there."""
+
+    steps: Steps = 1
+
+    def times(self, process: Process, steps: int) -> Tensor:
+        return super().times(process, 1)
+
+
+@dataclass(frozen=True)
+class Posterior(Solver, name="posterior"):
+    """DBIM: step through the bridge's posterior around the current estimate."""
+
+    eta: Share = 1.0
+    #: Orders 2 and 3 extrapolate from earlier estimates, at no extra evaluation.
+    order: Literal[1, 2, 3] = 1
+    #: Times are a uniform grid to this power. Above 1, steps crowd near the target.
+    spacing: Annotated[float, Range(0.25, 7)] = 1.0
+    #: Scales the fresh noise. Below 1, samples lean towards the mean, and are cleaner.
+    temperature: Share = 1.0
+
+    def __post_init__(self) -> None:
+        if self.order > 1 and self.eta > 0:
+            raise BridgecoreError("solver.order above 1 needs solver.eta=0")
+
+    def times(self, process: Process, steps: int) -> Tensor:
+        return super().times(process, steps) ** self.spacing
+
+    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        estimate = walk.denoise(state, t)
+        mean, deviation = walk.process.posterior(state, estimate, walk.source, t, s, self.eta)
+        if self.order > 1 and t < 1:
+            mean = mean + self._extrapolation(walk, estimate, t, s)
+        return mean + self.temperature * deviation * walk.noise() if deviation > 0 else mean
+
+    def _extrapolation(self, walk: Walk, estimate: Tensor, t: Tensor, s: Tensor) -> Tensor | float:
+        """Integrate the line or parabola, in L = ln(b/c), through the latest estimates."""
+        now, then = walk.process.weights(t), walk.process.weights(s)
+        level = (now.target / now.noise).log()
+        walk.history[:] = points = [(level, estimate), *walk.history[: self.order - 1]]
+        slopes = [(new - old) / (high - low) for (high, new), (low, old) in pairwise(points)]
+        if not slopes:
+            return 0.0
+        h = (then.target / then.noise).log() - level
+        first = h + (-h).expm1()
+        if len(slopes) == 1:
+            return then.target * first * slopes[0]
+        bend = 2 * (slopes[0] - slopes[1]) / (level - points[2][0])
+        slope = slopes[0] + bend * (level - points[1][0]) / 2
+        return then.target * (first * slope + (h**2 / 2 - first) * bend)
+
+
+@dataclass(frozen=True)
+class EulerMaruyama(Solver, name="euler"):
+    """GOUB's sampler: Euler–Maruyama on the reverse SDE. It needs many steps."""
+
+    steps: Steps = 100
+
+    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        estimate = walk.denoise(state, t)
+        drift = walk.process.drift(state, estimate, walk.source, t, stochastic=True)
+        _, diffusion = walk.process.rates(t)
+        return state + (s - t) * drift + (diffusion * (t - s)).sqrt() * walk.noise()
+
+
+@dataclass(frozen=True)
+class HybridHeun(EulerMaruyama, name="heun"):
+    """DDBM's sampler: each interval is an SDE step over its first part, then a Heun step."""
+
+    steps: Steps = 40
+    churn: Annotated[float, Range(0, 0.99)] = 0.33
+
+    def times(self, process: Process, steps: int) -> Tensor:
+        ends = ((1 - 1e-4) ** (1 / 7), process.earliest ** (1 / 7))
+        times = torch.linspace(*ends, steps, dtype=torch.float64) ** 7
+        return torch.cat([times, times.new_zeros(1)])
+
+    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        state, t = self._stir(walk, state, t, s)
+        slope = self._slope(walk, state, t)
+        return state + (s - t) * (slope + self._slope(walk, state + (s - t) * slope, s)) / 2
+
+    def finish(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
+        if t > 0.5:  # a lone step: Euler across the whole bridge would return noise
+            return walk.denoise(state, t)
+        state, t = self._stir(walk, state, t, torch.zeros_like(t))
+        return state - t * self._slope(walk, state, t)
+
+    def _stir(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
+        middle = t + self.churn * (s - t)
+        return (super().step(walk, state, t, middle) if self.churn else state), middle
+
+    def _slope(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
+        return walk.process.drift(state, walk.denoise(state, t), walk.source, t, stochastic=False)

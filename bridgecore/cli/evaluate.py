@@ -1,0 +1,56 @@
+"""`bridgecore evaluate`"""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+import bridgecore
+from bridgecore.cli.tables import print_scores
+from bridgecore.data.domains import Direction
+from bridgecore.data.store import open_store
+from bridgecore.evaluation.benchmark import Benchmark, check_fit
+from bridgecore.metrics.catalogue import METRICS
+from bridgecore.settings import Steps, convert
+
+
+def run(options: Namespace) -> None:
+    steps = convert(list[Steps], options.steps, "steps")
+    model, store = bridgecore.load(options.model), open_store(options.data)
+    check_fit(model, store)
+    benchmark = Benchmark(store, Direction.REVERSE if options.reverse else Direction.FORWARD)
+    scores = benchmark.measure_model(model, steps, options.seed)
+    controls, protocol = benchmark.measure_controls(), benchmark.protocol()
+    if options.json:
+        used = {name: METRICS[name].protocol for row in scores.values() for name in row}
+        result = {"scores": scores, "default_steps": model.default_steps, "controls": controls}
+        print(
+            json.dumps(
+                result | {"protocol": protocol | {"metrics": used}, "model": model.lineage},
+                indent=2,
+            )
+        )
+        return
+    _print_setting(protocol, model.lineage)
+    marks = {model.default_steps: " (default)"}
+    rows = {f"model, {k} step{'s' * (k > 1)}{marks.get(k, '')}": row for k, row in scores.items()}
+    print_scores(rows | controls)
+
+
+def _print_setting(protocol: dict[str, Any], lineage: dict[str, Any]) -> None:
+    request, seen = lineage["request"], lineage["supervision"]
+    data = "simulated test samples" if protocol["simulated"] else "test samples"
+    peak = f", peak {protocol['peak']:g}" if protocol["peak"] else ""
+    print(
+        f"{protocol['test_samples']:,} {data}, {protocol['direction']}{peak}. {protocol['origin']}"
+    )
+    print(
+        f"{request['method']} on {seen['pairs']:,} pairs (rho {request['rho']:g},"
+        f" {request['protocol']}): {lineage['steps']:,} steps in {lineage['seconds']:.0f} s on"
+        f" {lineage['hardware']}{'' if lineage['finished'] else ', unfinished'}"
+    )
+    if protocol["test_overlap"]:
+        print(f"warning: {protocol['test_overlap']:,} test pairs also occur in the training data")
+    if protocol["data_digest"] != lineage["data_digest"]:
+        print(
+            "note: the model was trained on another store; any overlap with this one is unchecked"
+        )

@@ -1,0 +1,173 @@
+"""Every command's options."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from bridgecore import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+def create_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="bridgecore",
+        description="Learn a translation between two kinds of data from all, a few or no pairs.",
+    )
+    parser.add_argument("--version", action="version", version=f"bridgecore {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for declare in (_demo, _prepare, _train, _translate, _evaluate, _score, _sweep, _report):
+        name, summary = declare.__name__.lstrip("_"), declare.__doc__
+        declare(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    return parser
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _assignment(text: str) -> tuple[str, str | list[str]]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not '{text}'")
+    return key.strip(), _list(value.strip("[] ")) if "," in value else value.strip()
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    """sweep a synthetic task, register its models and write a report"""
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR")
+
+
+def _prepare(parser: argparse.ArgumentParser) -> None:
+    """read folders or .npy arrays into a store"""
+    add = parser.add_argument
+    add("--source", type=_path, required=True, metavar="PATH", help="a folder or a .npy of rows")
+    add("--target", type=_path, required=True, metavar="PATH")
+    add("--guide", type=_path, metavar="PATH", help="a second input, one per source")
+    add("--pairs", required=True, metavar="name|rows|none|FILE.csv", help="how samples match")
+    add("--out", type=_path, required=True, metavar="data.h5")
+    add("--test-source", type=_path, metavar="PATH", help="without it, a tenth is held out")
+    add("--test-target", type=_path, metavar="PATH")
+    add("--test-guide", type=_path, metavar="PATH")
+    add("--test-pairs", metavar="KIND", help="as --pairs (default: by name or row, if all match)")
+    add("--size", type=int, metavar="N", help="crop pictures to their centre square, N×N")
+    add("--source-size", type=int, metavar="N", help="another size for the source")
+    add("--group", metavar="folder|FILE", help="keep each group in one split")
+    add("--skip-bad", action="store_true", help="leave out unreadable samples")
+    add("--seed", type=int, default=0, metavar="S", help="of the splits and the revealed pairs")
+
+
+def _training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=_path, metavar="data.h5")
+    budget = parser.add_mutually_exclusive_group()
+    budget.add_argument(
+        "--steps", type=int, metavar="N", help="updates to train for (default 4000)"
+    )
+    budget.add_argument("--time", metavar="10m", help="time for the whole training")
+    add = parser.add_argument
+    add("--seed", type=int, default=0, metavar="S")
+    add(
+        "--protocol",
+        choices=("disjoint", "hidden"),
+        default="disjoint",
+        help="for unrevealed pairs",
+    )
+    add(
+        "--set",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override the recipe",
+    )
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    """train a model in both directions; the same command resumes it"""
+    add = parser.add_argument
+    add("--out", type=_path, required=True, metavar="RUN")
+    add(
+        "--method",
+        default="auto",
+        metavar="M",
+        help="auto (default), paired, regression, or a paper's",
+    )
+    add("--rho", type=float, default=1.0, metavar="R", help="the share of pairs to use (default 1)")
+    _training(parser)
+
+
+def _sampling(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a run folder, or models:/NAME@ALIAS")
+    add("--reverse", action="store_true", help="from target to source")
+    add("--seed", type=int, default=0, metavar="S")
+
+
+def _translate(parser: argparse.ArgumentParser) -> None:
+    """translate a folder, a .npy or one picture"""
+    _sampling(parser)
+    add = parser.add_argument
+    add("input", type=_path, metavar="INPUT")
+    add("--out", type=_path, required=True, metavar="OUTPUT")
+    add("--guide", type=_path, metavar="PATH")
+    add("--steps", type=int, metavar="N", help="1 gives the mean; more draw a sample")
+    add("--samples", type=int, metavar="N", help="draws per input")
+    add("--size", type=int, metavar="N", help="first crop and resize inputs, as prepare does")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    """measure a model on a store's test split, beside the controls"""
+    _sampling(parser)
+    add = parser.add_argument
+    add("data", type=_path, metavar="data.h5")
+    add("--steps", type=_list, default=[], metavar="1,4,40", help="step counts to measure")
+    add("--json", action="store_true")
+
+
+def _score(parser: argparse.ArgumentParser) -> None:
+    """compare any outputs with their truths"""
+    add = parser.add_argument
+    add("outputs", type=_path, metavar="OUTPUTS")
+    add("truth", type=_path, metavar="TRUTH")
+    add(
+        "--metrics",
+        type=_list,
+        default="psnr,ssim",
+        metavar="psnr,ssim",
+        help="also l1, mse, swd, mmd2",
+    )
+    add("--size", type=int, metavar="N", help="first crop and resize truths, as prepare does")
+    add("--peak", type=float, metavar="P", help="the pictures' full scale")
+    add("--json", action="store_true")
+
+
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    """train many models on Ray Tune, track them in MLflow and register the best"""
+    add = parser.add_argument
+    add("--out", type=_path, required=True, metavar="DIR")
+    add("--rho", type=_list, default="1", metavar="0,0.1,1")
+    add("--method", type=_list, default="auto", metavar="auto,paired")
+    add("--seeds", type=int, default=1, metavar="N", help="how many, counting from --seed")
+    add(
+        "--grid",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="values to try",
+    )
+    add("--name", help="of the experiment and the registered model (default: DIR's name)")
+    _training(parser)
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    """evaluate a run or a sweep, and write DIR/report.html"""
+    parser.add_argument("folder", type=_path, metavar="DIR")
+    parser.add_argument("--data", type=_path, metavar="data.h5", help="the store, if it has moved")

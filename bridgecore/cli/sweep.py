@@ -1,0 +1,18 @@
+"""`bridgecore sweep`"""
+
+import re
+from argparse import Namespace
+
+from bridgecore.experiments.sweep import run_sweep
+from bridgecore.experiments.trials import Sweep
+from bridgecore.settings import build
+
+
+def run(options: Namespace) -> None:
+    values = {
+        key: getattr(options, key) for key in ("rho", "seeds", "seed", "protocol", "steps", "time")
+    }
+    values |= {"methods": options.method, "set": dict(options.set), "grid": dict(options.grid)}
+    name = options.name or re.sub(r"[^\w.-]+", "-", options.out.resolve().name).lstrip(".-")
+    run_sweep(build(Sweep, values), options.data, options.out, name)
+    print(f"next: bridgecore report {options.out}")

@@ -1,0 +1,70 @@
+"""`bridgecore train`"""
+
+import signal
+import sys
+import time
+from argparse import Namespace
+from threading import Event
+
+from tqdm import tqdm
+
+from bridgecore.recipes.launch import train
+from bridgecore.settings import build, seconds
+from bridgecore.training.runs import Request
+from bridgecore.training.trainer import Trainer
+
+#: Where there is no terminal to redraw, a line this often shows that training is alive.
+LOG_SECONDS = 30
+
+
+def run(options: Namespace) -> None:
+    values = {key: getattr(options, key) for key in ("method", "rho", "protocol", "seed", "steps")}
+    budget = seconds(options.time) if options.time else None
+    request = build(Request, values | {"seconds": budget, "overrides": dict(options.set)})
+    stop, display = Event(), _Display()
+    # The step in flight finishes and is saved, so nothing is lost.
+    before = {s: signal.signal(s, lambda *_: stop.set()) for s in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        progress = train(options.data, options.out, request, display, stop)
+    finally:
+        display.close()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if progress.share < 1:
+        print(
+            f"stopped at step {progress.step:,}; the model is usable, and this command resumes it"
+        )
+        raise SystemExit(130)
+    for note in progress.notes:
+        print(note)
+    state = "trained" if display.bar is not None else "was already trained"
+    print(f"{options.out} {state}: {progress.step:,} steps in {progress.seconds:.0f} s")
+    for label, score in progress.best_scores.items():
+        print(
+            f"  {label}: best validation score {score:.4f}, at step {progress.best_steps[label]:,}"
+        )
+
+
+class _Display:
+    def __init__(self) -> None:
+        self.bar: tqdm[None] | None = None  # type: ignore[type-var]
+        self.logged = time.monotonic()
+
+    def __call__(self, trainer: Trainer) -> None:
+        progress = trainer.progress
+        if self.bar is None:
+            if progress.step > 1:
+                print(f"resuming after step {progress.step - 1:,}", flush=True)
+            layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+            self.bar = tqdm(total=1, initial=progress.share, bar_format=layout, disable=None)
+        loss = next((entry["loss"] for entry in reversed(progress.history) if "loss" in entry), 0)
+        status = f"step {progress.step:,}, loss {loss:.4f}"
+        self.bar.set_postfix_str(status, refresh=False)
+        self.bar.update(min(progress.share, 1 - 1e-9) - self.bar.n)
+        if self.bar.disable and time.monotonic() - self.logged > LOG_SECONDS:
+            print(f"{progress.share:4.0%} {status}", file=sys.stderr, flush=True)
+            self.logged = time.monotonic()
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()

@@ -1,0 +1,1 @@
+"""Reading, pairing, splitting and storing data. Nothing here imports PyTorch."""

@@ -1,0 +1,139 @@
+"""What one side's samples are, and the two directions between the sides."""
+
+from dataclasses import dataclass
+from enum import Enum
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+from bridgecore.errors import BridgecoreError
+
+SIDES = ("source", "target")
+MOST_FEATURES = 65_536
+MOST_CHANNELS = 256
+MOST_PIXELS = 64_000_000
+
+
+class Direction(Enum):
+    FORWARD = ("source", "target")
+    REVERSE = ("target", "source")
+
+    def __init__(self, start: str, end: str) -> None:
+        self.start, self.end = start, end
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+    @property
+    def opposite(self) -> "Direction":
+        return Direction((self.end, self.start))
+
+
+@dataclass(frozen=True)
+class Domain:
+    dtype: str
+    #: A vector's (D,) or (), or a picture's (H, W, C) or (H, W). Where pictures differ in size,
+    #: this has the smallest height and width.
+    shape: tuple[int, ...]
+
+    @property
+    def kind(self) -> Literal["vector", "image"]:
+        return "image" if len(self.shape) > 1 else "vector"
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """Height and width; () for vectors."""
+        return self.shape[:2] if self.kind == "image" else ()
+
+    @property
+    def tail(self) -> tuple[int, ...]:
+        """The channel axis, or () where samples have none."""
+        return self.shape[len(self.size) :]
+
+    @property
+    def channels(self) -> int:
+        return self.tail[0] if self.tail else 1
+
+    def __str__(self) -> str:
+        if self.kind == "vector":
+            return f"{self.dtype} vectors of length {self.channels}"
+        return f"{self.dtype} pictures with {self.channels} channel{'s' * (self.channels > 1)}"
+
+
+@dataclass(frozen=True)
+class Task:
+    """The domains of `source`, `target` and perhaps `guide`, and how their sizes relate."""
+
+    domains: dict[str, Domain]
+    #: Per axis, `source_unit` source pixels cover what `target_unit` target pixels do.
+    source_unit: tuple[int, ...] = ()
+    target_unit: tuple[int, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return self.domains["target"].kind
+
+    def unit(self, side: str) -> tuple[int, ...]:
+        return self.target_unit if side == "target" else self.source_unit
+
+    def scale(self, direction: Direction) -> tuple[Fraction, ...]:
+        return tuple(map(Fraction, self.unit(direction.end), self.unit(direction.start)))
+
+    def inputs(self, direction: Direction) -> list[str]:
+        """The sides that a direction reads. A guide belongs to the source."""
+        guided = direction is Direction.FORWARD and "guide" in self.domains
+        return [direction.start, *["guide"] * guided]
+
+
+def check_sample_type(dtype: np.dtype, shape: tuple[int, ...]) -> None:
+    """Refuse samples that no model here can take, before any of them is read."""
+    problem = None
+    if dtype.kind not in "biuf":
+        problem = f"holds {dtype} values, not real numbers"
+    elif 0 in shape:
+        problem = f"samples of shape {shape} are empty"
+    elif len(shape) > 3 or (len(shape) == 3 and dtype.kind == "b" and shape[2] > 4):
+        problem = f"samples of shape {shape} are views or voxels, which are not supported yet"
+    elif len(shape) == 3 and shape[0] <= 4 < shape[2]:
+        problem = f"samples of shape {shape} look channel-first; save them as (N, H, W, C)"
+    elif len(shape) == 3 and shape[2] > MOST_CHANNELS:
+        problem = f"{shape[2]} channels exceed the limit of {MOST_CHANNELS}"
+    elif len(shape) == 1 and shape[0] > MOST_FEATURES:
+        problem = f"{shape[0]:,} features exceed the limit of {MOST_FEATURES:,}"
+    elif len(shape) > 1 and shape[0] * shape[1] > MOST_PIXELS:
+        problem = f"{shape[1]}×{shape[0]} pixels exceed the limit of {MOST_PIXELS:,}"
+    if problem:
+        raise BridgecoreError(problem)
+
+
+def conform(samples: np.ndarray, domain: Domain) -> np.ndarray:
+    """A batch as `domain` stores it, if that changes no meaning. Pictures keep their size."""
+    found = Domain(samples.dtype.name, samples.shape[1:])
+    kinds = {samples.dtype.kind, np.dtype(domain.dtype).kind}
+    # A picture's dtype implies its range: uint8's 255 is float's 1.
+    same_units = found.dtype == domain.dtype or domain.kind == "vector" or kinds == {"f"}
+    if found.kind == domain.kind and same_units and kinds <= set("biuf"):
+        samples = samples.reshape(len(samples), *found.size, found.channels)
+        if domain.kind == "image" and {found.channels, domain.channels} == {1, 3}:
+            if found.channels == 1:
+                samples = samples.repeat(3, -1)
+            elif (samples == samples[..., :1]).all():
+                samples = samples[..., :1]
+        if samples.shape[-1] == domain.channels:
+            return samples.reshape(len(samples), *found.size, *domain.tail)
+    raise BridgecoreError(f"expected {domain}, but found {found}")
+
+
+def cast(values: np.ndarray, dtype: str) -> np.ndarray:
+    """Real values as `dtype`, rounded and clipped where that is an integer type."""
+    kind = np.dtype(dtype).kind
+    if kind == "b":
+        return values > 0.5
+    if kind in "iu":
+        limits = np.iinfo(dtype)
+        # The largest 64-bit integers round up to a float that no longer fits.
+        high = min(limits.max, 2**63 - 1024)
+        values = np.rint(values).clip(limits.min, high)
+    return values.astype(dtype, copy=False)

@@ -1,0 +1,138 @@
+"""Which source goes with which target, and which samples belong together."""
+
+import re
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from bridgecore.data.readers import Collection, fold, stem
+from bridgecore.data.tables import read_table, read_text
+from bridgecore.errors import BridgecoreError, unknown
+
+KINDS = ("name", "rows", "none")
+
+
+class Index:
+    """Finds a sample by its row number, or by its name with or without suffix and folders."""
+
+    def __init__(self, collection: Collection) -> None:
+        self.collection = collection
+        self.rows: dict[tuple[int, str], list[int]] = defaultdict(list)
+        for row, name in enumerate(collection.names if collection.array is None else ()):
+            short = PurePosixPath(name).name
+            spellings = (fold(name), fold(stem(name)), fold(short), fold(stem(short)))
+            for rank, key in enumerate((name, *spellings)):
+                self.rows[rank, key].append(row)
+
+    def find(self, text: str) -> int | None:
+        if self.collection.array is not None:
+            # Data frames write 3 as 3.0 once the column has a gap.
+            number = re.fullmatch(r"([0-9]{1,18})(\.0)?", text)
+            return int(number[1]) if number and int(number[1]) < len(self.collection) else None
+        name = fold(text).removeprefix("./")
+        # A name may also be written from outside the folder: `photos/a.png` for `a.png`.
+        inside = f"/{name}".rpartition(f"/{fold(self.collection.path.absolute().name)}/")[2]
+        keys = [(0, text), *((rank, name) for rank in range(1, 5)), (1, inside)]
+        return next((self._only(self.rows[key], text) for key in keys if key in self.rows), None)
+
+    def by_stem(self, name: str) -> int | None:
+        rows = self.rows.get((2, fold(stem(name))), [])
+        exact = [row for row in rows if stem(self.collection.names[row]) == stem(name)]
+        return self._only(exact or rows, stem(name)) if rows else None
+
+    def _only(self, rows: list[int], text: str) -> int:
+        if len(rows) > 1:
+            first, second = map(self.collection.label, rows[:2])
+            raise BridgecoreError(f"'{text}' could mean {first} or {second}")
+        return rows[0]
+
+
+def natural_kind(collection: Collection) -> str:
+    return "name" if collection.array is None else "rows"
+
+
+def find_pairs(kind: str, source: Collection, target: Collection) -> np.ndarray:
+    """(P, 2) row numbers. `kind` is one of KINDS, or the path of a pairs file."""
+    if kind == "none":
+        pairs = []
+    elif kind == "name":
+        pairs = _by_name(source, target)
+    elif kind == "rows":
+        pairs = _by_row(source, target)
+    elif Path(kind).suffix or Path(kind).exists():
+        pairs = _from_file(Path(kind), source, target)
+    else:
+        raise unknown("kind of pairs", kind, (*KINDS, "FILE.csv"))
+    return np.unique(np.array(pairs, np.int64).reshape(-1, 2), axis=0)
+
+
+def partners(first: Collection, second: Collection) -> np.ndarray:
+    """For every sample of `first`, its row in `second`. None may be missing."""
+    if not first.path.is_dir() and len(first) == len(second) == 1:
+        return np.zeros(1, np.int64)
+    kind = "name" if natural_kind(first) == natural_kind(second) == "name" else "rows"
+    pairs = find_pairs(kind, first, second)
+    for row in np.setdiff1d(np.arange(len(first)), pairs[:, 0]):
+        raise BridgecoreError(f"{first.label(row)}: has no partner in {second.path}")
+    return pairs[:, 1]
+
+
+def _by_name(source: Collection, target: Collection) -> list[tuple[int, int]]:
+    for side in (source, target):
+        if side.array is not None:
+            raise BridgecoreError(f"{side.path}: an array's rows have no names; use --pairs rows")
+    sources, targets = Index(source), Index(target)
+    found = ((name, targets.by_stem(name)) for name in source.names)
+    pairs = [(sources.by_stem(name) or 0, row) for name, row in found if row is not None]
+    if not pairs:
+        raise BridgecoreError(
+            f"no file name occurs in both {source.path} and {target.path} (they start with"
+            f" '{source.names[0]}' and '{target.names[0]}'); list the pairs in a CSV file"
+        )
+    return pairs
+
+
+def _by_row(source: Collection, target: Collection) -> list[tuple[int, int]]:
+    for side in (source, target):
+        if side.array is None:
+            raise BridgecoreError(f"{side.path}: files are matched by name, never by order")
+    if len(source) != len(target):
+        raise BridgecoreError(
+            f"{source.path} has {len(source):,} rows but {target.path} has {len(target):,},"
+            " so they cannot be matched row by row"
+        )
+    return [(row, row) for row in range(len(source))]
+
+
+def _from_file(path: Path, source: Collection, target: Collection) -> list[tuple[int, int]]:
+    indices, pairs = (Index(source), Index(target)), []
+    for line, *cells in read_table(path, ("source", "target")):
+        rows = []
+        for index, cell in zip(indices, cells, strict=True):
+            if cell and (row := index.find(cell)) is None:
+                where = index.collection.path
+                raise BridgecoreError(f"{path} line {line}: '{cell}' is not in {where}")
+            rows += [row] if cell and row is not None else []
+        if len(rows) == 2:  # a row with one cell lists an unpaired sample
+            pairs.append((rows[0], rows[1]))
+    if not pairs:
+        raise BridgecoreError(f"{path}: lists no pairs; for unpaired data use --pairs none")
+    return pairs
+
+
+def find_groups(rule: str, collection: Collection) -> list[str | None]:
+    """Each sample's group: its top subfolder for `folder`, or else its entry in a file."""
+    if rule == "folder":
+        return [name.split("/")[0] if "/" in name else None for name in collection.names]
+    path, index = Path(rule), Index(collection)
+    if path.suffix.lower() == ".txt":  # CelebA's identity list: `name group`, with no header
+        lines = (line.strip().rsplit(None, 1) for line in read_text(path).splitlines())
+        entries = [(cells[0], cells[1]) for cells in lines if len(cells) == 2]
+    else:
+        entries = [(name, group) for _, name, group in read_table(path, ("name", "group"))]
+    groups: list[str | None] = [None] * len(collection)
+    for name, group in entries:
+        if group and (row := index.find(name)) is not None:
+            groups[row] = group
+    return groups

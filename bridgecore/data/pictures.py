@@ -1,0 +1,70 @@
+"""Picture files, read as a viewer shows them and written without loss."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from bridgecore.data.domains import cast, check_sample_type
+from bridgecore.errors import BridgecoreError
+from bridgecore.settings import Range
+
+Size = Annotated[int, Range(1, 8000)]
+SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM")
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """(H, W) for grey, at its own depth, or (H, W, 3). Transparency is laid over white."""
+    try:
+        with Image.open(path, formats=_FORMATS) as file:
+            check_sample_type(np.dtype("uint8"), file.size[::-1])
+            if file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile):
+                # Pillow would silently drop the low byte.
+                raise BridgecoreError("16-bit colour is not supported in this format; use .npy")
+            picture = ImageOps.exif_transpose(file)
+    except Image.UnidentifiedImageError:
+        raise BridgecoreError("not a readable picture") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise BridgecoreError(f"unreadable picture ({error})") from error
+    if picture.mode.startswith(("I", "F")):
+        values = np.asarray(picture)
+        return values.astype(values.dtype.newbyteorder("="))
+    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    return np.asarray(picture.convert(mode))
+
+
+def square(picture: np.ndarray, size: int) -> np.ndarray:
+    """The centre square, resampled to `size` with an antialiased bicubic filter."""
+    height, width = picture.shape[:2]
+    side = min(height, width)
+    top, left = (height - side) // 2, (width - side) // 2
+    centre = picture[top : top + side, left : left + side]
+    if side == size:
+        return centre
+    planes = centre.reshape(side, side, -1).transpose(2, 0, 1)
+    planes = planes if picture.dtype == np.uint8 else planes.astype(np.float32)
+    resized = [Image.fromarray(p).resize((size, size), Image.Resampling.BICUBIC) for p in planes]
+    values = np.stack(resized, -1).reshape(size, size, *picture.shape[2:])
+    return values if values.dtype == picture.dtype else cast(values, picture.dtype.name)
+
+
+def fits_png(sample: np.ndarray) -> bool:
+    if sample.ndim < 2:
+        return False
+    channels = sample.shape[2] if sample.ndim == 3 else 1
+    return (sample.dtype.name, channels) in {("uint8", 1), ("uint8", 3), ("uint16", 1)}
+
+
+def write_png(path: Path, picture: np.ndarray) -> None:
+    grey = picture.ndim == 3 and picture.shape[2] == 1
+    Image.fromarray(picture[..., 0] if grey else picture).save(path, "PNG", compress_level=1)
+
+
+# Our own, lower pixel limit refuses these files with a clear message.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

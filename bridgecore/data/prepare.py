@@ -1,0 +1,175 @@
+"""From a user's files to a store."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bridgecore.data.domains import SIDES
+from bridgecore.data.geometry import describe_task
+from bridgecore.data.pairing import find_groups, find_pairs, natural_kind, partners
+from bridgecore.data.pictures import Size
+from bridgecore.data.readers import Collection, list_problems, open_collection, refuse_problems
+from bridgecore.data.samples import Samples
+from bridgecore.data.splits import Split, assign_splits, components, links_between_equals
+from bridgecore.data.spool import Spool
+from bridgecore.data.store import About, Store, check_replaceable, open_store, write_store
+from bridgecore.errors import BridgecoreError
+from bridgecore.files import scratch
+from bridgecore.settings import Seed
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The options of `bridgecore prepare`."""
+
+    source: Path
+    target: Path
+    pairs: str
+    guide: Path | None = None
+    test_source: Path | None = None
+    test_target: Path | None = None
+    test_guide: Path | None = None
+    test_pairs: str | None = None
+    size: Size | None = None
+    source_size: Size | None = None
+    group: str | None = None
+    skip_bad: bool = False
+    seed: Seed = 0
+    origin: str = ""
+
+
+def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
+    """Write the store. Also returns the problems that `skip_bad` skipped."""
+    spools = _open(options)
+    check_replaceable(out)
+    source, target = spools["source"], spools["target"]
+    found = [find_pairs(options.pairs, source.collections[0], target.collections[0])]
+    if options.test_source:
+        found.append(_test_pairs(options, source.collections[1], target.collections[1]))
+    groups = _groups(options.group, spools)
+    with scratch(out) as folder:
+        skipped = _read(spools, folder, options.skip_bad)
+        samples = {side: spool.samples(folder / side) for side, spool in spools.items()}
+        ends = [
+            [source.positions(i, p[:, 0]), target.positions(i, p[:, 1])]
+            for i, p in enumerate(found)
+        ]
+        pairs = np.concatenate(ends, 1).T
+        pairs = pairs[(pairs >= 0).all(1)]
+        task = describe_task(samples, pairs, lambda side, row: spools[side].label(row))
+        prints = {side: _fingerprints(samples[side]) for side in SIDES}
+        kept = {side: [groups[side][row] for row in spools[side].rows[0]] for side in SIDES}
+        splits = _splits(pairs, kept, prints, options)
+        about = About(
+            task, options.seed, options.origin, test_overlap=_overlap(pairs, prints, splits)
+        )
+        names = {side: spools[side].names() for side in SIDES}
+        write_store(out, Store(about, samples, pairs, splits, names))
+    return open_store(out), skipped
+
+
+def _open(options: Preparation) -> dict[str, Spool]:
+    if (options.test_source is None) != (options.test_target is None):
+        raise BridgecoreError("--test-source and --test-target go together")
+    if bool(options.test_guide) != bool(options.guide and options.test_source):
+        raise BridgecoreError("--test-guide goes with --guide and --test-source, and they need it")
+
+    def collections(size: int | None, *paths: Path | None) -> list[Collection]:
+        return [open_collection(path, size) for path in paths if path]
+
+    small = options.source_size or options.size
+    sources = collections(small, options.source, options.test_source)
+    targets = collections(options.size, options.target, options.test_target)
+    spools = {"source": Spool(sources), "target": Spool(targets)}
+    if guides := collections(small, options.guide, options.test_guide):
+        spools["guide"] = Spool(guides, list(map(partners, sources, guides)))
+    return spools
+
+
+def _test_pairs(options: Preparation, source: Collection, target: Collection) -> np.ndarray:
+    """Test files pair as training files do. Where that says nothing, only if all of them match."""
+    if options.test_pairs or options.pairs == natural_kind(source):
+        return find_pairs(options.test_pairs or options.pairs, source, target)
+    try:
+        pairs = find_pairs(natural_kind(source), source, target)
+    except BridgecoreError:
+        return find_pairs("none", source, target)
+    return pairs if len(pairs) == len(source) == len(target) else pairs[:0]
+
+
+def _groups(rule: str | None, spools: dict[str, Spool]) -> dict[str, list[str | None]]:
+    training = {side: spools[side].collections[0] for side in SIDES}
+    if rule is None:
+        return {side: [None] * len(collection) for side, collection in training.items()}
+    groups = {side: find_groups(rule, collection) for side, collection in training.items()}
+    if not any(groups["source"] + groups["target"]):
+        raise BridgecoreError(f"--group {rule}: gives no sample a group")
+    return groups
+
+
+def _read(spools: dict[str, Spool], folder: Path, skip_bad: bool) -> list[str]:
+    collections = [collection for spool in spools.values() for collection in spool.collections]
+    for side, spool in spools.items():
+        spool.write(folder / side)
+    if not skip_bad:
+        refuse_problems(*collections, advice=" (--skip-bad leaves these out)")
+    readable = {side: spool.readable() for side, spool in spools.items()}
+    if "guide" in spools:  # row i of the guide belongs to row i of the source
+        both = list(map(np.logical_and, readable["source"], readable["guide"]))
+        readable |= {"source": both, "guide": both}
+    for side, spool in spools.items():
+        if not all(mask.any() for mask in readable[side]):
+            refuse_problems(*collections, advice=f" (no {side} is left without these)")
+        stale = any(map(np.any, map(np.not_equal, readable[side], spool.readable())))
+        spool.keep(readable[side])
+        if stale:
+            spool.write(folder / side)
+    return list_problems(*collections)
+
+
+def _fingerprints(samples: Samples) -> list[bytes]:
+    return [
+        hashlib.blake2b(row, digest_size=12).digest()
+        for rows in samples.batches(np.arange(len(samples)))
+        for row in samples.take(rows).reshape(len(rows), -1)
+    ]
+
+
+def _splits(
+    pairs: np.ndarray,
+    groups: dict[str, list[str | None]],
+    prints: dict[str, list[bytes]],
+    options: Preparation,
+) -> dict[str, np.ndarray]:
+    """Pairs, groups and identical copies each stay in one split. `groups` omits test files."""
+    sources, targets = len(groups["source"]), len(groups["target"])
+    paired = pairs[pairs[:, 0] < sources] + [0, sources]
+    keys = prints["source"][:sources] + prints["target"][:targets]
+    # A value that recurs all over the data, such as a blank frame or a class code, is no copy.
+    counts = Counter(keys)
+    copies = [key if counts[key] <= max(4, len(keys) / 50) else None for key in keys]
+    links = [paired, *map(links_between_equals, (groups["source"] + groups["target"], copies))]
+    strata = np.repeat([1, 2], [sources, targets])
+    strata[paired] = 0
+    units = components(sources + targets, np.concatenate(links))
+    rng = np.random.default_rng(options.seed)
+    parts = np.split(assign_splits(units, strata, options.test_source is None, rng), [sources])
+    return {
+        side: np.pad(part, (0, len(prints[side]) - len(part)), constant_values=Split.TEST)
+        for side, part in zip(SIDES, parts, strict=True)
+    }
+
+
+def _overlap(
+    pairs: np.ndarray, prints: dict[str, list[bytes]], splits: dict[str, np.ndarray]
+) -> int:
+    """How many test pairs have both ends, value for value, in another split too."""
+    tested = pairs[splits["source"][pairs[:, 0]] == Split.TEST]
+    leaked = np.ones(len(tested), bool)
+    for side, rows in zip(SIDES, tested.T, strict=True):
+        seen = {prints[side][row] for row in np.flatnonzero(splits[side] != Split.TEST)}
+        leaked &= np.array([prints[side][row] in seen for row in rows], bool)
+    return int(leaked.sum())

@@ -1,0 +1,49 @@
+"""Many samples in one flat array, whether or not they share a size."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from bridgecore.data.domains import Domain
+
+
+class Samples:
+    def __init__(self, values: np.ndarray, shapes: np.ndarray) -> None:
+        """`values` holds every sample's values in turn; row i of `shapes` is sample i's shape."""
+        self.values, self.shapes = values, shapes
+        self.offsets = np.concatenate([[0], shapes.prod(1, dtype=np.int64).cumsum()])
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]].reshape(self.shapes[row])
+
+    @cached_property
+    def uniform(self) -> bool:
+        return bool((self.shapes == self.shapes[0]).all())
+
+    @cached_property
+    def domain(self) -> Domain:
+        return Domain(self.values.dtype.name, tuple(self.shapes.min(0).tolist()))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of one shape, as a batch."""
+        if self.uniform:
+            return self.values.reshape(len(self), *self.shapes[0])[rows]
+        return np.stack([self[row] for row in rows])
+
+    def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Cut `rows`, in order, into runs of one shape and bounded size."""
+        return (rows[run] for run in runs(self.shapes[rows]))
+
+
+def runs(shapes: np.ndarray | Sequence[tuple[int, ...]], most: int = 2**22) -> Iterator[slice]:
+    """Slices of consecutive equal shapes, each with at most `most` values or one sample."""
+    shapes = np.asarray(shapes, np.int64)
+    edges = [0, *(np.flatnonzero((shapes[1:] != shapes[:-1]).any(-1)) + 1), len(shapes)]
+    for start, stop in pairwise(edges) if len(shapes) else ():
+        count = max(1, most // int(shapes[start].prod()))
+        yield from (slice(at, min(at + count, stop)) for at in range(start, stop, count))

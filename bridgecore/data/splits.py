@@ -1,0 +1,62 @@
+"""Training, validation and test splits that keep related samples together."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+HELD_OUT_SHARE = 0.1
+MOST_VALIDATION = 1_000
+MOST_TEST = 5_000
+
+
+class Split(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+def components(count: int, links: np.ndarray) -> np.ndarray:
+    """A label per node, shared by nodes that (L, 2) links connect."""
+    graph = coo_array((np.ones(len(links), bool), links.T), shape=(count, count))
+    labels: np.ndarray = connected_components(graph, directed=False)[1]
+    return labels
+
+
+def links_between_equals(keys: Sequence[object]) -> np.ndarray:
+    """Links from each node to the first with its key. None is no key."""
+    first: dict[object, int] = {}
+    links = [(first.setdefault(key, at), at) for at, key in enumerate(keys) if key is not None]
+    return np.array(links, np.int64).reshape(-1, 2)
+
+
+def assign_splits(
+    units: np.ndarray, strata: np.ndarray, with_test: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """A split for each sample. Samples of one unit share it.
+
+    Each stratum (paired, lone source, lone target) holds out about a tenth for validation, and
+    as much for testing, so that a few pairs among many unpaired files reach every split. A unit
+    counts in the lowest stratum among its samples. Training always keeps a unit.
+    """
+    count = units.max() + 1
+    stratum = np.full(count, strata.max())
+    np.minimum.at(stratum, units, strata)
+    weight = np.bincount(units, strata == stratum[units], count)
+    splits = np.full(count, Split.TRAIN, np.uint8)
+    for level in np.unique(stratum):
+        left = rng.permutation(np.flatnonzero(stratum == level))
+        total = weight[left].sum()
+        # A unit that holds most of the data must not be the one that is held out.
+        left = left[np.argsort(weight[left] > total / 3, kind="stable")]
+        quotas = {Split.VALIDATION: MOST_VALIDATION, Split.TEST: MOST_TEST * with_test}
+        for split, most in reversed(quotas.items()):
+            # A pair is two samples.
+            quota = min(HELD_OUT_SHARE * total, most * (2 if level == 0 else 1))
+            before = weight[left].cumsum() - weight[left]
+            taken = min(int((before < quota - 1e-9).sum()), len(left) - 1)
+            splits[left[:taken]], left = split, left[taken:]
+    result: np.ndarray = splits[units]
+    return result

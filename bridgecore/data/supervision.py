@@ -1,0 +1,88 @@
+"""What training may see of a store: a share ρ of its pairs, and unpaired rows.
+
+Test rows, labels and hidden pairings stop here.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from bridgecore.data.domains import SIDES, Task
+from bridgecore.data.samples import Samples
+from bridgecore.data.splits import Split, components
+from bridgecore.data.store import Store
+
+Protocol = Literal["disjoint", "hidden"]
+
+
+@dataclass(frozen=True)
+class Rows:
+    #: (P, 2) source and target rows.
+    pairs: np.ndarray
+    #: Per side, the rows that are in no revealed pair.
+    unpaired: dict[str, np.ndarray]
+
+    def paired(self, side: str) -> np.ndarray:
+        return self.pairs[:, SIDES.index(side)]
+
+    def marginal(self, side: str) -> np.ndarray:
+        """Every visible row of a side."""
+        return np.concatenate([np.unique(self.paired(side)), self.unpaired[side]])
+
+    def pairs_only(self) -> "Rows":
+        return Rows(self.pairs, {side: rows[:0] for side, rows in self.unpaired.items()})
+
+
+@dataclass(frozen=True)
+class Supervision:
+    task: Task
+    samples: dict[str, Samples]
+    train: Rows
+    validation: Rows
+
+    def counts(self) -> dict[str, int]:
+        both = (self.train, self.validation)
+        lone = {f"unpaired_{s}s": sum(len(rows.unpaired[s]) for rows in both) for s in SIDES}
+        held_out = len(self.validation.pairs)
+        return {"pairs": len(self.train.pairs) + held_out, "validation_pairs": held_out} | lone
+
+
+def reveal(store: Store, rho: float, protocol: Protocol = "disjoint") -> Supervision:
+    """Reveal a share ρ of the pairs outside the test split. A larger ρ reveals a superset."""
+    train, validation = store.pairs_in(Split.TRAIN), store.pairs_in(Split.VALIDATION)
+    total = len(train) + len(validation)
+    count = max(round(rho * total), min(total, math.ceil(rho)))
+    # A tenth validates, even of a handful, so long as two are left to train on.
+    held_out = max(min(math.ceil(count / 10), len(validation)) * (count > 2), count - len(train))
+    return Supervision(
+        store.about.task,
+        store.samples,
+        _reveal(store, Split.TRAIN, count - held_out, protocol),
+        _reveal(store, Split.VALIDATION, held_out, protocol),
+    )
+
+
+def _reveal(store: Store, split: Split, count: int, protocol: Protocol) -> Rows:
+    def rng(purpose: int) -> np.random.Generator:
+        return np.random.default_rng([store.about.seed, split, purpose])
+
+    pairs = rng(0).permutation(store.pairs_in(split))
+    shown, hidden = pairs[:count], pairs[count:]
+    visible = {side: store.splits[side] == split for side in SIDES}
+    if protocol == "disjoint":
+        # Pairs that share a sample toss one coin, or one would show what the other hides.
+        sources = len(visible["source"])
+        nodes = sources + len(visible["target"])
+        unit = components(nodes, pairs + np.array([0, sources]))
+        gives = rng(1).integers(2, size=nodes)[unit[hidden[:, 0]]]
+        for at, side in enumerate(SIDES):
+            partner_shown = np.isin(hidden[:, 1 - at], shown[:, 1 - at])
+            visible[side][hidden[(gives != at) | partner_shown, at]] = False
+    unpaired = {}
+    for at, side in enumerate(SIDES):
+        visible[side][shown[:, at]] = False
+        # Stores often keep partners in the same order, which would give them away.
+        unpaired[side] = rng(2 + at).permutation(np.flatnonzero(visible[side]))
+    return Rows(shown, unpaired)

@@ -1,0 +1,16 @@
+"""The one exception that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BridgecoreError(Exception):
+    """A problem that the user can fix. The message is one line, and names the cause."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> BridgecoreError:
+    """The error for a name that is not in a table, with the likeliest correction."""
+    names = sorted(known)
+    close = difflib.get_close_matches(str(name), names, n=1)
+    hint = f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(names)}"
+    return BridgecoreError(f"unknown {what} '{name}'; {hint}")

@@ -1,0 +1,1 @@
+"""Measures models on test data, beside controls. Only this package sees labels."""

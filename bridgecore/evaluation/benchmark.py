@@ -1,0 +1,177 @@
+"""A store's test split, ready to measure any translation of it."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from bridgecore.data.domains import SIDES, Direction
+from bridgecore.data.splits import Split
+from bridgecore.data.store import Store
+from bridgecore.errors import BridgecoreError
+from bridgecore.evaluation.controls import controls
+from bridgecore.evaluation.measures import MOST_POINTS, Cloud, Tally, as_tensor, peak_of
+from bridgecore.metrics.catalogue import METRICS
+from bridgecore.metrics.distribution import content_accuracy
+from bridgecore.model.model import Model
+
+MOST_REFERENCE_PICTURES = 500
+MOST_LABELLED = 50_000
+#: Few steps and many, since a model can be right at one step count alone.
+VECTOR_STEPS = (1, 4, 40)
+Scores = dict[str, float]
+
+
+def split_rows(store: Store, split: Split, direction: Direction) -> tuple[np.ndarray, np.ndarray]:
+    """A split's input rows, and their truths' rows, which are empty if it has no pairs."""
+    pairs = store.pairs_in(split)
+    if not len(pairs):
+        return store.rows(direction.start, split), pairs[:, 0]
+    return pairs[:, SIDES.index(direction.start)], pairs[:, SIDES.index(direction.end)]
+
+
+def translate_rows(
+    model: Model, store: Store, direction: Direction, rows: np.ndarray, steps: int, seed: int = 0
+) -> np.ndarray:
+    source, *guide = (store.samples[s].take(rows) for s in store.about.task.inputs(direction))
+    return model.translate(
+        source[..., None] if source.ndim == 3 else source,  # never mistaken for one picture
+        steps=steps,
+        seed=seed,
+        reverse=direction is Direction.REVERSE,
+        guide=guide[0] if guide else None,
+    )
+
+
+class Benchmark:
+    def __init__(self, store: Store, direction: Direction = Direction.FORWARD) -> None:
+        self.store, self.direction, self.task = store, direction, store.about.task
+        self.sources, self.targets = store.samples[direction.start], store.samples[direction.end]
+        self.rows, self.truths = split_rows(store, Split.TEST, direction)
+        if not len(self.rows):
+            raise BridgecoreError("the store has no test samples; prepare it with --test-source")
+        self.pictures = self.task.kind == "image"
+        # Outputs are compared with training targets. Their own truths would share their sampling
+        # noise, and so make the distance look smaller than between two real samples.
+        known = np.random.default_rng(0).permutation(store.rows(direction.end, Split.TRAIN))
+        self.labelled = np.sort(known[:MOST_LABELLED])
+        self.known = np.sort(known[: MOST_REFERENCE_PICTURES if self.pictures else MOST_POINTS])
+        self.peak = {side: self._peak(side) for side in SIDES}
+
+    def protocol(self) -> dict[str, Any]:
+        about = self.store.about
+        return {
+            "direction": self.direction.label,
+            "origin": about.origin,
+            "simulated": about.simulated,
+            "data_digest": self.store.digest,
+            "test_samples": len(self.rows),
+            "test_paired": bool(len(self.truths)),
+            "test_overlap": about.test_overlap,
+            "peak": self.peak[self.direction.end] if self.pictures else None,
+        }
+
+    def measure_controls(self) -> dict[str, Scores]:
+        """The controls' scores, and the real targets' as the ceiling and the floor."""
+        results = {
+            name: self._measure(control(self.sources.take(rows)) for rows in self._batches())
+            for name, control in controls(self.store, self.direction, self.known).items()
+        }
+        real = self.truths if len(self.truths) else self.store.rows(self.direction.end, Split.TEST)
+        if len(real):
+            results["real targets"] = self._of_set(self._cloud(real), real)
+        return results
+
+    def measure_model(
+        self, model: Model, steps: Iterable[int] = (), seed: int = 0
+    ) -> dict[int, Scores]:
+        """Scores by step count, the model's default among them unless `steps` are given."""
+        usual = {model.default_steps, *((1,) if self.pictures else VECTOR_STEPS)}
+        solver, process = model.translator.blueprint.solver, model.translator.blueprint.process
+        counts = sorted({len(solver.times(process, k)) - 1 for k in steps or usual})
+        return {count: self._measure_steps(model, count, seed) for count in counts}
+
+    def _measure_steps(self, model: Model, steps: int, seed: int) -> Scores:
+        back = self.direction.opposite
+        cycles = steps == model.default_steps and len(self.task.inputs(back)) == 1
+        errors, peak = Tally(["mse"] * cycles), self.peak[back.end]
+
+        def outputs() -> Iterator[np.ndarray]:
+            for rows in self._batches():
+                batch = translate_rows(model, self.store, self.direction, rows, steps, seed)
+                if cycles:
+                    given = batch[..., None] if batch.ndim == 3 else batch
+                    home = model.translate(given, seed=seed, reverse=back is Direction.REVERSE)
+                    if home.shape[1:] == tuple(self.sources.shapes[rows[0]]):
+                        errors.add(as_tensor(home, peak), as_tensor(self.sources.take(rows), peak))
+                yield batch
+
+        scores = self._measure(outputs())
+        for error in errors.means().values():
+            scores["cycle_mse"] = error
+            if self._independent_error:
+                scores["cycle_share"] = error / self._independent_error
+        return scores
+
+    def _measure(self, outputs: Iterable[np.ndarray]) -> Scores:
+        names = ("psnr", "ssim", "l1") if self.pictures else ("mse",)
+        tally, cloud, done = Tally(names), Cloud(len(self.rows)), 0
+        for batch in outputs:
+            values = as_tensor(batch, self.peak[self.direction.end])
+            cloud.add(values)
+            if len(self.truths):
+                truths = self.targets.take(self.truths[done : done + len(batch)])
+                tally.add(values, as_tensor(truths, self.peak[self.direction.end]))
+            done += len(batch)
+        scores = tally.means() | self._of_set(cloud, self.truths)
+        return {name: scores[name] for name in METRICS if name in scores}
+
+    def _of_set(self, cloud: Cloud, truths: np.ndarray) -> Scores:
+        scores = {}
+        if (labels := self.store.labels.get(self.direction.end)) is not None and len(truths):
+            known = as_tensor(self.targets.take(self.labelled))
+            wanted, known_labels = (torch.from_numpy(labels[r]) for r in (truths, self.labelled))
+            scores["accuracy"] = content_accuracy(cloud.points(), wanted, known, known_labels)
+        return scores | cloud.distances(
+            self._reference, ["swd"] if self.pictures else ["swd", "mmd2"]
+        )
+
+    def _batches(self) -> Iterator[np.ndarray]:
+        return self.sources.batches(self.rows)
+
+    def _cloud(self, rows: np.ndarray) -> Cloud:
+        cloud = Cloud(len(rows))
+        for batch in self.targets.batches(rows):
+            cloud.add(as_tensor(self.targets.take(batch), self.peak[self.direction.end]))
+        return cloud
+
+    def _peak(self, side: str) -> float:
+        samples = self.store.samples[side]
+        return peak_of(map(samples.take, samples.batches(self.store.rows(side, Split.TRAIN))))
+
+    @cached_property
+    def _reference(self) -> Cloud:
+        return self._cloud(self.known)
+
+    @cached_property
+    def _independent_error(self) -> float:
+        """The mean squared difference between two test sources, which is twice their variance."""
+        if not self.sources.uniform or len(self.rows) < 2:
+            return 0.0
+        rows = self.rows[: MOST_REFERENCE_PICTURES // 5 if self.pictures else None]
+        return 2 * float(
+            as_tensor(self.sources.take(rows), self.peak[self.direction.start]).var(0).mean()
+        )
+
+
+def check_fit(model: Model, store: Store) -> None:
+    """Refuse a store whose samples the model cannot have been made for."""
+    ours, theirs = (
+        ", ".join(f"{side} {domain}" for side, domain in task.domains.items())
+        + f", scale {'×'.join(map(str, task.scale(Direction.FORWARD)))}" * (task.kind == "image")
+        for task in (model.task, store.about.task)
+    )
+    if ours != theirs:
+        raise BridgecoreError(f"the model is for {ours}, but the store has {theirs}")

@@ -1,0 +1,24 @@
+"""Sweeps on Ray Tune, their history and registry in MLflow, and reports.
+
+Importing this package switches off the telemetry of those tools, and of Prefect and DVC. They
+read these variables on import, so it must come first. A user's own settings are kept.
+"""
+
+import os
+
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ITERATIVE_DO_NOT_TRACK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Binds a local cluster to loopback, and skips the discovery of a public address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+for _name, _value in QUIET.items():
+    os.environ.setdefault(_name, _value)

@@ -1,0 +1,70 @@
+"""The report's charts, as PNG."""
+
+from itertools import cycle
+
+from matplotlib.figure import Figure
+
+from bridgecore.evaluation.previews import png
+from bridgecore.experiments.results import Cell
+from bridgecore.metrics.catalogue import METRICS
+
+LOGARITHMIC = ("swd", "mse")
+
+
+def against_pairs(
+    cells: list[Cell],
+    controls: dict[str, dict[str, float]],
+    metrics: list[str],
+    steps: dict[str, int | None],
+) -> bytes:
+    """Each metric against the revealed pairs: a line per method, a level per control.
+
+    Metrics that `steps` does not name are at each model's default step count.
+    """
+    shares = sorted({(cell.rho, cell.pairs) for cell in cells})
+    methods = list(dict.fromkeys(cell.method for cell in cells))
+    figure = Figure((3.5 * len(metrics), 3.3), layout="constrained")
+    legend = {}
+    for axes, metric in zip(
+        figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
+    ):
+        for number, method in enumerate(methods):
+            # Methods stand a little apart, so that equal results do not hide each other.
+            shift = 0.05 * (number - (len(methods) - 1) / 2)
+            points = [
+                (shares.index((cell.rho, cell.pairs)) + shift, found[0], found[1] or 0)
+                for cell in cells
+                if cell.method == method and (found := cell.estimate(metric, steps.get(metric)))
+            ]
+            if points:
+                x, y, half = zip(*points, strict=True)
+                legend[method] = axes.errorbar(x, y, half, fmt="o-", color=f"C{number}", capsize=3)
+        for (name, scores), style in zip(controls.items(), cycle(("--", ":", "-."))):
+            if metric in scores and (name != "mean target" or len(controls) < 3):
+                legend[name] = axes.axhline(scores[metric], color="grey", linestyle=style)  # type: ignore[assignment]
+        axes.set_xticks(range(len(shares)), [f"{rho:g}\n({pairs:,})" for rho, pairs in shares])
+        axes.set(xlabel="ρ (pairs)", xlim=(-0.4, len(shares) - 0.6))
+        title, arrow = METRICS[metric].title, "↑" if METRICS[metric].higher_is_better else "↓"
+        axes.set_title(
+            f"{title} {arrow}" + (f", {steps[metric]} step" if steps.get(metric) else "")
+        )
+        if metric in LOGARITHMIC:
+            axes.set_yscale("log")
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=6, frameon=False)
+    return png(figure)
+
+
+def learning_curves(cells: list[Cell]) -> bytes | None:
+    """The forward validation score over time, for each cell's first seed."""
+    figure = Figure((7, 3), layout="constrained")
+    axes = figure.subplots()
+    for cell in cells:
+        if cell.first.curve:
+            axes.plot(
+                *zip(*cell.first.curve, strict=True), ".-", label=f"{cell.method}, ρ = {cell.rho:g}"
+            )
+    if not axes.lines:
+        return None
+    axes.set(xlabel="seconds", ylabel="validation score ↓")
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+    return png(figure)

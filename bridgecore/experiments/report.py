@@ -1,0 +1,46 @@
+"""One HTML page with no script and no outside file."""
+
+import base64
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bridgecore.experiments import charts, verdicts
+from bridgecore.experiments.results import Results, picture_path
+from bridgecore.files import atomic
+from bridgecore.metrics.catalogue import METRICS
+
+CHARTED = ("accuracy", "psnr", "ssim", "mse", "swd", "cycle_share")
+
+
+def write_report(evaluation: Path, page: Path) -> None:
+    """Render the results and pictures in the folder `evaluation`."""
+    results = Results.read(evaluation)
+    cells = results.cells()
+    present = {name for cell in cells for row in cell.first.scores.values() for name in row}
+    environment = Environment(
+        loader=PackageLoader("bridgecore.experiments", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["png"] = lambda data: (
+        f"data:image/png;base64,{base64.b64encode(data).decode()}"
+    )
+    environment.filters["shown"] = format
+    metric, steps = verdicts.headline(results)
+    charted = [name for name in CHARTED if name in present][:3]
+    html = environment.get_template("report.html").render(
+        results=results,
+        cells=cells,
+        metrics={name: each for name, each in METRICS.items() if name in present},
+        headline=METRICS[metric].title + (" at one step" if steps else " at the default steps"),
+        against_controls=verdicts.against_controls(results),
+        worth_of_pairs=verdicts.worth_of_pairs(results),
+        chart=charts.against_pairs(cells, results.controls, charted, {metric: steps}),
+        curves=charts.learning_curves(cells),
+        pictures=[picture_path(evaluation, cell).read_bytes() for cell in cells],
+    )
+    with atomic(page) as draft:
+        draft.write_text(html, encoding="utf-8")

@@ -1,0 +1,81 @@
+"""What a sweep's results say, in sentences. Each follows from the table beside it."""
+
+import math
+from itertools import pairwise
+
+from bridgecore.experiments.results import Cell, Results
+from bridgecore.metrics.catalogue import METRICS
+
+
+def headline(results: Results) -> tuple[str, int | None]:
+    """The metric that verdicts use, and its step count; None is each model's default.
+
+    Errors against the truth are taken at one step, which estimates the mean. More steps draw a
+    sample, and a perfect sampler has twice the mean's squared error.
+    """
+    available = results.cells()[0].first.scores["1"]
+    metric = next(name for name in ("accuracy", "psnr", "mse", "swd") if name in available)
+    return metric, 1 if metric in ("psnr", "mse") else None
+
+
+def against_controls(results: Results) -> list[str]:
+    metric, steps = headline(results)
+    controls = {n: s[metric] for n, s in results.controls.items() if n != "real targets"}
+    best = max(controls, key=lambda name: _signed(metric, controls[name]))
+    lines = []
+    for cell in results.cells():
+        if found := cell.estimate(metric, steps):
+            word = _compare(metric, found, (controls[best], 0.0))
+            lines.append(
+                f"{_name(cell)} is {word} the best control, {best}:"
+                f" {_number(metric, found[0])} against {_number(metric, controls[best])}."
+            )
+    return lines
+
+
+def worth_of_pairs(results: Results) -> list[str]:
+    """For each method, what each further batch of pairs bought; then what unpaired data did."""
+    metric, steps = headline(results)
+    cells = {(cell.method, cell.rho): cell for cell in results.cells()}
+    duels = [
+        (more, fewer)
+        for method in dict.fromkeys(method for method, _ in cells)
+        for fewer, more in pairwise(cell for cell in cells.values() if cell.method == method)
+    ]
+    duels += [
+        (cell, cells["paired", rho])
+        for (method, rho), cell in cells.items()
+        if method != "paired" and ("paired", rho) in cells
+    ]
+    lines = []
+    for first, second in duels:
+        one, other = first.estimate(metric, steps), second.estimate(metric, steps)
+        if one and other:
+            lines.append(
+                f"{_name(first)} is {_compare(metric, one, other)} {_name(second)}:"
+                f" {_number(metric, one[0])} against {_number(metric, other[0])}."
+            )
+    return lines
+
+
+def _compare(
+    metric: str, one: tuple[float, float | None], other: tuple[float, float | None]
+) -> str:
+    gain = _signed(metric, one[0] - other[0])
+    if one[1] is None or other[1] is None:
+        return f"{'ahead of' if gain > 0 else 'not ahead of'} (on one seed)"
+    if abs(gain) <= math.hypot(one[1], other[1]):
+        return "within seed noise of"
+    return "better than" if gain > 0 else "worse than"
+
+
+def _signed(metric: str, value: float) -> float:
+    return value if METRICS[metric].higher_is_better else -value
+
+
+def _name(cell: Cell) -> str:
+    return f"{cell.method} with {cell.pairs:,} pair{'s' * (cell.pairs != 1)}"
+
+
+def _number(metric: str, value: float) -> str:
+    return format(value, METRICS[metric].digits)

@@ -1,0 +1,1 @@
+"""Scores of outputs against truths, and of one distribution against another."""

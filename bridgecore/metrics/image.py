@@ -1,0 +1,59 @@
+"""Metrics between pictures, each batch (B, C, H, W) and scaled to a peak of 1."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+#: Equal pictures have no finite PSNR, and JSON has no infinity.
+HIGHEST_PSNR = 100.0
+WINDOW = 11
+PATCH = 7
+
+
+def mse(outputs: Tensor, truths: Tensor) -> Tensor:
+    return (outputs - truths).square().flatten(1).mean(1)
+
+
+def l1(outputs: Tensor, truths: Tensor) -> Tensor:
+    return (outputs - truths).abs().flatten(1).mean(1)
+
+
+def psnr(outputs: Tensor, truths: Tensor) -> Tensor:
+    return (-10 * mse(outputs, truths).log10()).clamp(max=HIGHEST_PSNR)
+
+
+def ssim(outputs: Tensor, truths: Tensor) -> Tensor:
+    """Wang et al. (2004): an 11-pixel Gaussian window of deviation 1.5, inside the picture.
+
+    The window shrinks to fit smaller pictures.
+    """
+    size = min(WINDOW, (min(truths.shape[2:]) - 1) // 2 * 2 + 1)
+    taps = (-((torch.arange(size, dtype=torch.float64) - size // 2) ** 2) / 4.5).softmax(0).tolist()
+
+    def blur(values: Tensor) -> Tensor:
+        # Shifted sums, since convolution in double precision is several times slower.
+        for axis in (2, 3):
+            length = values.shape[axis] - size + 1
+            total = values.narrow(axis, 0, length) * taps[0]
+            for shift, tap in enumerate(taps[1:], 1):
+                total.add_(values.narrow(axis, shift, length), alpha=tap)
+            values = total
+        return values
+
+    x, y = blur(outputs), blur(truths)
+    squares, product = x**2 + y**2, x * y
+    variances = blur(outputs**2 + truths**2) - squares
+    covariance = blur(outputs * truths) - product
+    brightness = (2 * product + 0.01**2) / (squares + 0.01**2)
+    return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
+
+
+def patches(pictures: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """`count` random 7×7 patches of each picture, as rows. Small pictures are padded."""
+    short = [max(0, PATCH - n) for n in pictures.shape[2:]]
+    if any(short):
+        pictures = F.pad(pictures, (0, short[1], 0, short[0]), mode="replicate")
+    grid = pictures.unfold(2, PATCH, 1).unfold(3, PATCH, 1)
+    shape = (len(pictures), count)
+    rows, columns = (torch.randint(n, shape, generator=generator) for n in grid.shape[2:4])
+    return grid[torch.arange(len(pictures))[:, None], :, rows, columns].flatten(2).flatten(0, 1)

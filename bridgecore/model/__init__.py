@@ -1,0 +1,1 @@
+"""Trained models: their parts, their files, and translation."""

@@ -1,0 +1,137 @@
+"""Translates files: a folder into a folder, a `.npy` into a `.npy`, one picture into one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from bridgecore.data.domains import Direction, conform
+from bridgecore.data.pairing import partners
+from bridgecore.data.pictures import SUFFIXES, fits_png, write_png
+from bridgecore.data.readers import Collection, fold, open_collection, refuse_problems, stem
+from bridgecore.errors import BridgecoreError
+from bridgecore.files import atomic, atomic_folder
+from bridgecore.model.model import Model
+from bridgecore.settings import Count, Seed, Steps
+
+Batches = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    steps: Steps | None = None
+    seed: Seed = 0
+    reverse: bool = False
+    samples: Count | None = None
+
+
+def translate_files(
+    model: Model,
+    source: Path,
+    out: Path,
+    sampling: Sampling,
+    guide: Path | None = None,
+    size: int | None = None,
+) -> int:
+    """Write all outputs or none, and return how many inputs there were."""
+    direction = Direction.REVERSE if sampling.reverse else Direction.FORWARD
+    model.check_guide(direction, guide is not None)
+    inputs = [open_collection(path, size) for path in (source, guide) if path]
+    for each in inputs:
+        if out.resolve().is_relative_to(each.path.resolve()):
+            raise BridgecoreError(f"{out}: would write into the input {each.path}")
+    first, batches = inputs[0], _outputs(model, direction, inputs, sampling)
+    one_file = (
+        not source.is_dir() and out.suffix.lower() in SUFFIXES | {".npy"} and not out.is_dir()
+    )
+    if first.array is not None:
+        _write_array(out, len(first), batches)
+    elif one_file and sampling.samples is None:
+        ((_, outputs),) = batches
+        if out.suffix.lower() not in (".npy", _suffix(outputs[0])):
+            raise BridgecoreError(f"{out}: name this output {out.stem}{_suffix(outputs[0])}")
+        with atomic(out) as draft:
+            _WRITERS[out.suffix.lower()](draft, outputs[0])
+    elif one_file:
+        raise BridgecoreError(f"{out}: several samples need a folder")
+    else:
+        _write_folder(out, inputs, batches, sampling.samples is not None)
+    return len(first)
+
+
+def _outputs(
+    model: Model, direction: Direction, inputs: list[Collection], sampling: Sampling
+) -> Batches:
+    source, *guides = inputs
+    guide_rows = [partners(source, guide) for guide in guides]
+    if source.array is None and len(source) > 1:  # reading is cheap beside translating
+        for collection, rows in zip(inputs, (None, *guide_rows), strict=True):
+            for _ in collection.read(rows):
+                pass
+        refuse_problems(*inputs)
+    sides = [model.task.domains[side] for side in model.task.inputs(direction)]
+    with tqdm(desc="translating", total=len(source), leave=False, disable=None, delay=1) as bar:
+        for rows, batch in source.read():
+            parts = [
+                [part for _, part in guide.read(matched[rows])]
+                for guide, matched in zip(guides, guide_rows, strict=True)
+            ]
+            if any(each.problems for each in inputs):
+                continue
+            try:
+                hints = [np.concatenate([conform(p, sides[1]) for p in each]) for each in parts]
+                given = batch[..., None] if batch.ndim in (1, 3) else batch
+                outputs = model.translate(
+                    given, guide=hints[0] if hints else None, **vars(sampling)
+                )
+            except (BridgecoreError, ValueError) as error:
+                where = source.label(rows[0]) if source.array is None else source.path
+                raise BridgecoreError(f"{where}: {error}") from error
+            yield rows, outputs
+            bar.update(len(rows))
+    refuse_problems(*inputs)
+
+
+def _write_array(out: Path, count: int, batches: Batches) -> None:
+    if out.suffix.lower() != ".npy":
+        raise BridgecoreError(f"{out}: a .npy input needs a .npy output")
+    with atomic(out) as draft, draft.open("wb") as file:
+        for _, outputs in batches:
+            if not file.tell():
+                header = np.lib.format.header_data_from_array_1_0(outputs)
+                shape = (count, *outputs.shape[1:])
+                np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
+            file.write(np.ascontiguousarray(outputs).data)
+
+
+def _write_folder(out: Path, inputs: list[Collection], batches: Batches, several: bool) -> None:
+    source, owners = inputs[0], dict[str, int]()
+    for row, name in enumerate(source.names):
+        if (other := owners.setdefault(fold(stem(name)), row)) != row:
+            raise BridgecoreError(
+                f"{source.label(other)} and {source.label(row)}: share an output name"
+            )
+    protected = {each.file(row).resolve() for each in inputs for row in range(len(each))}
+    with atomic_folder(out) as folder:
+        for rows, outputs in batches:
+            for row, draws in zip(rows, outputs if several else outputs[:, None], strict=True):
+                for number, output in enumerate(draws):
+                    name = stem(source.names[row]) + f"_{number}" * several + _suffix(output)
+                    if (out / name).resolve() in protected:
+                        raise BridgecoreError(f"{out / name}: would overwrite an input")
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    _WRITERS[_suffix(output)](folder / name, output)
+
+
+def _suffix(sample: np.ndarray) -> str:
+    return ".png" if fits_png(sample) else ".npy"
+
+
+def _write_npy(path: Path, sample: np.ndarray) -> None:
+    with path.open("wb") as file:  # given a path, NumPy would append `.npy` to `.NPY`
+        np.save(file, sample)
+
+
+_WRITERS: dict[str, Callable[[Path, np.ndarray], None]] = {".png": write_png, ".npy": _write_npy}

@@ -1,0 +1,131 @@
+"""A trained model, as users hold it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridgecore.bridges.noise import SampleNoise
+from bridgecore.data.domains import Direction, Domain, conform
+from bridgecore.data.samples import runs
+from bridgecore.devices import pick_device
+from bridgecore.errors import BridgecoreError
+from bridgecore.files import existing
+from bridgecore.model.tensors import read_tensors, write_tensors
+from bridgecore.model.translator import Blueprint, Translator
+from bridgecore.networks.base import Given
+from bridgecore.settings import Count, Seed, Steps, build, convert, describe
+
+FILE = "best.safetensors"
+VERSION = 1
+MOST_OUTPUT_PIXELS = 32_000_000
+#: Values per batch. A CPU is fastest when a batch's activations stay in its cache.
+BATCH_VALUES = {"cpu": 2**19, "cuda": 2**24}
+BATCH_ROWS = 4096
+
+
+class Model:
+    def __init__(self, translator: Translator, lineage: dict[str, Any]) -> None:
+        self.translator = translator
+        #: How the model was trained: method, ρ, seed, data hash, budget, hardware.
+        self.lineage = lineage
+        self.task = translator.blueprint.task
+        self.default_steps = translator.blueprint.solver.steps
+
+    @classmethod
+    def open(cls, path: Path) -> "Model":
+        """Read a run folder, or the model file in one."""
+        if existing(path).is_dir():
+            if not (path / FILE).exists():
+                raise BridgecoreError(f"{path}: holds no trained model ({FILE})")
+            path = path / FILE
+        header, tensors = read_tensors(path, "model", VERSION)
+        try:
+            translator = Translator(build(Blueprint, header["blueprint"]))
+            translator.load_state_dict(tensors)
+        except (BridgecoreError, KeyError, RuntimeError) as error:
+            raise BridgecoreError(f"{path}: cannot be rebuilt ({error})") from error
+        return cls(translator.to(pick_device()).eval().requires_grad_(False), header["lineage"])
+
+    def save(self, path: Path) -> None:
+        header = {"blueprint": describe(self.translator.blueprint), "lineage": self.lineage}
+        write_tensors(path, "model", VERSION, header, self.translator.state_dict())
+
+    def translate(
+        self,
+        array: np.ndarray,
+        *,
+        steps: int | None = None,
+        seed: int = 0,
+        reverse: bool = False,
+        guide: np.ndarray | None = None,
+        samples: int | None = None,
+    ) -> np.ndarray:
+        """Translate a batch, or one sample. Outputs have the target's units, shape and dtype.
+
+        With `samples=K`, each input gets K draws, on a new axis after the batch axis.
+        """
+        direction = Direction.REVERSE if reverse else Direction.FORWARD
+        steps = convert(Steps, self.default_steps if steps is None else steps, "steps")
+        seed = convert(Seed, seed, "seed")
+        draws = range(convert(Count, 1 if samples is None else samples, "samples"))
+        self.check_guide(direction, guide is not None)
+        array = np.asarray(array)
+        alone = _is_one_sample(array, self.task.domains[direction.start])
+        inputs = [
+            self._checked(np.asarray(each)[None] if alone else np.asarray(each), side)
+            for side, each in zip(self.task.inputs(direction), (array, guide), strict=False)
+        ]
+        if len({each.shape[: 1 + len(self.task.source_unit)] for each in inputs}) > 1:
+            raise BridgecoreError("the guide must match the input in count and size")
+        outputs = np.stack([self._sample(inputs, direction, steps, seed, k) for k in draws], 1)
+        outputs = outputs[:, 0] if samples is None else outputs
+        return outputs[0] if alone else outputs
+
+    def check_guide(self, direction: Direction, given: bool) -> None:
+        if given != ("guide" in self.task.inputs(direction)):
+            need = (
+                "takes no guide in this direction"
+                if given
+                else "was trained with a guide: give one"
+            )
+            raise BridgecoreError(f"this model {need}")
+
+    def _checked(self, batch: np.ndarray, side: str) -> np.ndarray:
+        domain = self.task.domains[side]
+        if batch.ndim == 0 or batch.size == 0:
+            raise BridgecoreError(f"the {side} is empty")
+        batch = conform(batch, domain)
+        if batch.dtype.kind == "f" and not np.isfinite(batch).all():
+            raise BridgecoreError(f"the {side} holds NaN or infinity")
+        # One type per domain, so that equal values draw equal noise.
+        return batch.astype(np.float64 if domain.kind == "vector" else domain.dtype, copy=False)
+
+    def _sample(
+        self, inputs: list[np.ndarray], direction: Direction, steps: int, seed: int, draw: int
+    ) -> np.ndarray:
+        bridge, codec = self.translator.bridge(direction), self.translator.codec(direction.end)
+        encoders = [self.translator.codec(side).encode for side in self.task.inputs(direction)]
+        size = bridge.anchor.size(inputs[0].shape[1 : 1 + len(codec.domain.size)])
+        if np.prod(size) > MOST_OUTPUT_PIXELS:
+            raise BridgecoreError(
+                f"the output would be {size[1]}×{size[0]}, above {MOST_OUTPUT_PIXELS:,} pixels"
+            )
+        outputs = np.empty((len(inputs[0]), *size, *codec.domain.tail), codec.domain.dtype)
+        device = codec.scale.device
+        cost = max(outputs[0].size, inputs[0][0].size, BATCH_VALUES[device.type] // BATCH_ROWS)
+        for run in runs(np.full((len(outputs), 1), cost), BATCH_VALUES[device.type]):
+            given = Given(*(encode(x[run]) for encode, x in zip(encoders, inputs, strict=True)))
+            noise = SampleNoise(inputs[0][run], seed, draw, device)
+            latents = bridge.sample(given, self.translator.blueprint.solver, steps, noise)
+            if not latents.isfinite().all():
+                raise BridgecoreError("the output overflowed: the input is far outside the data")
+            outputs[run] = codec.decode(latents)
+        return outputs
+
+
+def _is_one_sample(array: np.ndarray, domain: Domain) -> bool:
+    if domain.kind == "vector":
+        return array.ndim == 0 or (array.ndim == 1 and domain.channels > 1)
+    # (a, b, c) is one picture if c can be its channels, and otherwise a batch of grey ones.
+    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, domain.channels))

@@ -1,0 +1,33 @@
+"""Safetensors files with a versioned JSON header. Nothing here can run code on loading."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from bridgecore.errors import BridgecoreError
+from bridgecore.files import atomic, check_stamp, existing, stamp
+
+
+def write_tensors(
+    path: Path, kind: str, version: int, header: dict[str, Any], tensors: Mapping[str, Tensor]
+) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    data = save(plain, {"bridgecore": json.dumps(stamp(kind, version) | header)})
+    with atomic(path) as draft:
+        draft.write_bytes(data)
+
+
+def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        with safe_open(existing(path), "pt") as file:
+            header = json.loads((file.metadata() or {}).get("bridgecore", "{}"))
+            check_stamp(header, kind, version, path)
+            # Copies, since the file may be replaced while its tensors are in use.
+            return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, ValueError) as error:
+        raise BridgecoreError(f"{path}: not a readable {kind} file ({error})") from error

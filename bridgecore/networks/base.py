@@ -1,0 +1,80 @@
+"""What every network offers: encode the source once, then denoise many times."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from bridgecore.settings import Choice
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+class Given(NamedTuple):
+    """A batch of inputs: vectors (B, D) or pictures (B, C, H, W)."""
+
+    source: Tensor
+    guide: Tensor | None = None
+    #: 1 where training flipped the picture. Told so, a network learns from flips without
+    #: assuming that the task is symmetric.
+    mirrored: Tensor | None = None
+
+    def stacked(self) -> Tensor:
+        return self.source if self.guide is None else torch.cat([self.source, self.guide], 1)
+
+
+class Ports(NamedTuple):
+    """Channels of the source with its guide, and of the target; and their sizes in training."""
+
+    given: int
+    wanted: int
+    given_size: tuple[int, ...] = ()
+    wanted_size: tuple[int, ...] = ()
+
+
+class Network(nn.Module):
+    def encode(self, given: Given, size: tuple[int, ...]) -> Any:
+        """Features of the source, for states of this height and width."""
+        raise NotImplementedError
+
+    def forward(self, state: Tensor, clock: Tensor, features: Any) -> Tensor:
+        """An output shaped like the state. `clock` has one entry, or one per sample."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Design(Choice):
+    """A network's settings."""
+
+    #: The kind of sample that the network takes.
+    takes: ClassVar[str] = "vector"
+    #: Whether the network reads the source as well as the state. BBDM's does not.
+    conditional: bool = True
+
+    def create(self, ports: Ports) -> Network:
+        raise NotImplementedError
+
+
+class TimeEmbedding(nn.Module):
+    """Sinusoids of the clock, through one hidden layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.frequencies: Tensor
+        frequencies = torch.logspace(0, math.log10(50), 12)
+        self.register_buffer("frequencies", frequencies, persistent=False)
+        self.layers = nn.Sequential(nn.Linear(24, 64), nn.SiLU(), nn.Linear(64, width))
+
+    def forward(self, clock: Tensor) -> Tensor:
+        angles = clock[:, None] * self.frequencies
+        embedding: Tensor = self.layers(torch.cat([angles.sin(), angles.cos()], 1))
+        return embedding
+
+
+def zeroed(layer: Layer) -> Layer:
+    """Start a branch at zero, so that an untrained network returns its prediction's base."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer

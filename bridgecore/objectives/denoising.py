@@ -1,0 +1,59 @@
+"""Objectives that draw a state between two endpoints, and ask the bridge for the target."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from torch import Tensor
+
+from bridgecore.data.domains import Direction
+from bridgecore.objectives.context import Step
+from bridgecore.objectives.feed import Batch
+from bridgecore.objectives.terms import Objective
+from bridgecore.settings import Range, Share
+
+
+@dataclass(frozen=True)
+class Denoising(Objective, name="denoising"):
+    """The error of the network's output, in whatever the prediction has it predict."""
+
+    norm: Literal["l1", "l2"] = "l2"
+    #: The share of samples at t = 1. That evaluation starts every translation, and alone
+    #: is plain regression.
+    at_source: Share = 0.0
+    #: The other times are uniform draws to this power. Above 1, they crowd near the target.
+    spacing: Annotated[float, Range(0.25, 7)] = 1.0
+
+    def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
+        bridge, target = step.translator.bridge(direction), batch.sides[direction.end]
+        # One draw per stratum covers the times evenly, even in a small batch.
+        draws = step.rng.permutation((np.arange(len(target)) + step.rng.random()) / len(target))
+        times = np.minimum(draws / max(1 - self.at_source, 1e-12), 1) ** self.spacing
+        t = step.per_sample(times.clip(bridge.process.earliest, bridge.prediction.latest), target)
+        condition = bridge.condition(batch.given(direction))
+        state = bridge.process.state(target, condition.anchor, t, step.noise(target))
+        estimate = bridge.estimate(state, t, condition)
+        error = (estimate.target - target) / estimate.gain
+        return per_sample_mean(error.abs() if self.norm == "l1" else error.square())
+
+
+@dataclass(frozen=True)
+class ReverseMean(Objective, name="reverse-mean"):
+    """GOUB's loss: L1 from one Euler step of the reverse SDE to the exact posterior mean."""
+
+    grid: Annotated[int, Range(2, 100)] = 100
+
+    def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
+        bridge, target = step.translator.bridge(direction), batch.sides[direction.end]
+        process, condition = bridge.process, bridge.condition(batch.given(direction))
+        index = step.rng.integers(1, self.grid, len(target))
+        t, s = (step.per_sample(i / self.grid, target) for i in (index, index - 1))
+        state = process.state(target, condition.anchor, t, step.noise(target))
+        estimate = bridge.estimate(state, t, condition).target
+        drift = process.drift(state, estimate, condition.anchor, t, stochastic=True)
+        exact, _ = process.posterior(state, target, condition.anchor, t, s)
+        return per_sample_mean((state + (s - t) * drift - exact).abs())
+
+
+def per_sample_mean(values: Tensor) -> Tensor:
+    return values.mean(tuple(range(1, values.ndim)))

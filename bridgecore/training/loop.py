@@ -1,0 +1,79 @@
+"""Spends a budget: when to step, record, validate and save."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Event
+
+from bridgecore.training.trainer import Trainer
+
+CHECKPOINT_SECONDS = 15.0
+#: Large models save less often, so that saving takes at most this share of the time.
+SAVING_SHARE = 0.05
+RECORDS = 100
+VALIDATIONS = 10
+#: Short runs validate only at the end.
+FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Exactly one of the two is set."""
+
+    steps: int | None = None
+    seconds: float | None = None
+
+
+def spend(
+    trainer: Trainer,
+    budget: Budget,
+    started: float,
+    save: Callable[[], None],
+    watch: Callable[[Trainer], None],
+    stop: Event,
+) -> None:
+    """Train until the budget is spent or `stop` is set, and save.
+
+    Under a budget of steps, only the moments of saving depend on the clock, and saving changes
+    no weight. `started` is when this sitting began, on the monotonic clock.
+    """
+    progress = trainer.progress
+    origin = started - progress.seconds
+    due = time.monotonic()  # save at once, so that even an early kill leaves a model
+    saving = validating = 0.0
+    while progress.share < 1:
+        before = progress.share
+        trainer.step()
+        progress.seconds = time.monotonic() - origin
+        if budget.seconds is None:
+            progress.share = progress.step / (budget.steps or 1)
+        else:  # the last validation and save must fit in the time too
+            usable = max(budget.seconds - saving - validating, budget.seconds / 2)
+            progress.share = min(1.0, max(before, progress.seconds / usable))
+        last = progress.share == 1 or stop.is_set()
+        must_save = last or time.monotonic() >= due
+        if must_save or _crossed(before, progress.share, RECORDS):
+            trainer.record_losses()
+        since = progress.step - progress.validated_at
+        regular = _crossed(before, progress.share, VALIDATIONS)
+        if progress.share == 1 or (regular and since >= FEWEST_STEPS_BETWEEN_VALIDATIONS):
+            validating = _timed(trainer.validate)
+            progress.validated_at = progress.step
+        if must_save:
+            progress.seconds = time.monotonic() - origin
+            trainer.settle()
+            saving = _timed(save)
+            due = time.monotonic() + max(CHECKPOINT_SECONDS, saving / SAVING_SHARE)
+        watch(trainer)
+        if last:
+            break
+
+
+def _crossed(before: float, after: float, parts: int) -> bool:
+    return int(after * parts + 1e-9) > int(before * parts + 1e-9)
+
+
+def _timed(action: Callable[[], None]) -> float:
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start

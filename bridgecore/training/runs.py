@@ -1,0 +1,156 @@
+"""A run folder: what was asked for, the checkpoint to resume from, and the best model."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bridgecore.data.store import Store
+from bridgecore.data.supervision import Protocol, Supervision
+from bridgecore.devices import describe_hardware, pick_device
+from bridgecore.errors import BridgecoreError
+from bridgecore.files import SCRATCH_PREFIX, read_json, stamp, write_json
+from bridgecore.model import model
+from bridgecore.model.tensors import read_tensors, write_tensors
+from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten
+from bridgecore.training.loop import Budget, spend
+from bridgecore.training.recipe import Recipe
+from bridgecore.training.trainer import Progress, Trainer
+
+VERSION = 1
+PLAN = "run.json"
+CHECKPOINT = "last.safetensors"
+DEFAULT_STEPS = 4000
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a user asks of one training. With the data's hash, it identifies a run."""
+
+    method: str = "auto"
+    rho: Share = 1.0
+    protocol: Protocol = "disjoint"
+    seed: Seed = 0
+    steps: Count | None = None
+    seconds: Positive | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.steps and self.seconds:
+            raise BridgecoreError("give a budget of steps or of time, not both")
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(None if self.seconds else self.steps or DEFAULT_STEPS, self.seconds)
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    #: As resolved at the start. A run keeps it when it resumes on other hardware.
+    recipe: Recipe
+    data_digest: str
+    #: The store, relative to the run folder.
+    data_path: str
+
+
+def read_plan(folder: Path) -> Plan:
+    return build(Plan, read_json(folder / PLAN, "run", VERSION)["plan"])
+
+
+def read_progress(folder: Path) -> Progress:
+    header, _ = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
+    return build(Progress, header["progress"])
+
+
+def make_plan(request: Request, recipe: Recipe, store: Store, data: Path, folder: Path) -> Plan:
+    return Plan(request, recipe, store.digest, os.path.relpath(data.resolve(), folder.resolve()))
+
+
+def run(
+    plan: Plan,
+    data: Supervision,
+    folder: Path,
+    watch: Callable[[Trainer], None] = lambda trainer: None,
+    stop: Event | None = None,
+) -> Progress:
+    """Train in `folder`, from its checkpoint if it has one. `watch` is called after each step."""
+    started = time.monotonic()
+    with _claimed(folder, plan) as plan:
+        trainer = Trainer(plan.recipe, data, plan.request.seed, pick_device())
+        if (folder / CHECKPOINT).exists():
+            header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
+            trainer.restore(build(Progress, header["progress"]), tensors)
+            _save_model(trainer, plan, folder, header["hardware"])
+
+        def save() -> None:
+            # The checkpoint goes first, and holds the best weights too. A kill between the two
+            # writes is thus mended above.
+            hardware = describe_hardware(trainer.device) + ", bfloat16" * trainer.bf16
+            header = {"progress": describe(trainer.progress), "hardware": hardware}
+            write_tensors(folder / CHECKPOINT, "checkpoint", VERSION, header, trainer.tensors())
+            _save_model(trainer, plan, folder, hardware)
+
+        spend(trainer, plan.request.budget, started, save, watch, stop or Event())
+    return trainer.progress
+
+
+def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> None:
+    progress = trainer.progress
+    lineage = {
+        "request": describe(plan.request),
+        "data_digest": plan.data_digest,
+        "supervision": trainer.feed.data.counts(),
+        "steps": progress.step,
+        "seconds": round(progress.seconds, 1),
+        "finished": progress.share == 1,
+        "validation": progress.best_scores,
+        "best_steps": progress.best_steps,
+        "notes": progress.notes,
+        "parameters": sum(parameter.numel() for parameter in trainer.best.parameters()),
+        "hardware": hardware,
+    }
+    model.Model(trainer.best, lineage).save(folder / model.FILE)
+
+
+@contextmanager
+def _claimed(folder: Path, plan: Plan) -> Iterator[Plan]:
+    """Lock the folder for this plan. Yields the stored plan if the run has begun before."""
+    if folder.is_file():
+        raise BridgecoreError(f"{folder}: is a file, but a run is a folder")
+    if not (folder / PLAN).exists() and any(folder.glob("[!.]*")):
+        raise BridgecoreError(f"{folder}: holds other files; train into a new or empty folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise BridgecoreError(f"{folder}: another process is training there") from None
+    with lock:
+        for leftover in folder.glob(f"{SCRATCH_PREFIX}*"):
+            shutil.rmtree(leftover)
+        if (folder / CHECKPOINT).exists() or (folder / model.FILE).exists():
+            stored = read_plan(folder)
+            _check_same(stored, plan, folder)
+            plan = stored
+        else:
+            write_json(folder / PLAN, stamp("run", VERSION) | {"plan": describe(plan)})
+        yield plan
+
+
+def _check_same(stored: Plan, asked: Plan, folder: Path) -> None:
+    old, new = (flatten(describe(plan.request)) for plan in (stored, asked))
+    keys = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    changes = [f"{key} {old.get(key, 'unset')}, not {new.get(key, 'unset')}" for key in keys]
+    if stored.data_digest != asked.data_digest:
+        changes.append("other data")
+    if changes:
+        raise BridgecoreError(f"{folder}: holds a run with {'; '.join(changes)}; use another --out")
+    if not (folder / CHECKPOINT).exists():
+        raise BridgecoreError(f"{folder}: holds a model but no {CHECKPOINT}; use another --out")

@@ -1,0 +1,1 @@
+"""The DVC stages. `python -m stages STAGE TASK` runs one."""

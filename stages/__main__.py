@@ -1,0 +1,31 @@
+"""The stages other than the sweep, which is a Prefect flow."""
+
+import argparse
+
+from bridgecore.cli.main import plain_errors
+from bridgecore.cli.prepare import summarise
+from bridgecore.experiments.report import write_report
+from bridgecore.experiments.results import measure, write_summary
+from stages.params import Outputs, read_params
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m stages")
+    parser.add_argument("stage", choices=("check", "prepare", "evaluate", "report"))
+    parser.add_argument("task", nargs="?", default="")
+    options = parser.parse_args()
+    with plain_errors():
+        params = read_params()
+        if options.stage == "check":
+            return
+        task, outputs = params.task(options.task), Outputs(options.task)
+        if options.stage == "prepare":
+            summarise(task.prepare.write(params.data[options.task], outputs.data), outputs.data)
+        elif options.stage == "evaluate":
+            write_summary(measure(outputs.sweep, outputs.evaluation), outputs.metrics, outputs.plot)
+        else:
+            write_report(outputs.evaluation, outputs.report)
+            print(f"wrote {outputs.report}")
+
+
+main()
