@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bridgecore.pixels import resize
 
@@ -25,6 +26,8 @@ class Anchor(nn.Module):
         if self.affine is not None:
             with torch.autocast(source.device.type, enabled=False):
                 source = (source.movedim(1, -1) @ self.affine[:-1] + self.affine[-1]).movedim(-1, 1)
+        elif source.shape[1] != self.wanted and source.ndim == 2:
+            source = F.pad(source, (0, self.wanted - source.shape[1]))  # pads with zeros, or cuts
         elif source.shape[1] != self.wanted:
             source = source.mean(1, keepdim=True).repeat_interleave(self.wanted, 1)
         return self._resized(source)

@@ -67,6 +67,11 @@ class Bridge(nn.Module):
 
         return Walk(self.process, condition.anchor, denoise, lambda: noise(condition.anchor))
 
+    def mean(self, given: Given) -> Tensor:
+        """The estimate at t = 1, where the state is the source: the target's conditional mean."""
+        walk = self.walk(given, torch.zeros_like)
+        return walk.denoise(walk.source, torch.ones((), dtype=torch.float64))
+
     @torch.no_grad()
     def sample(
         self, given: Given, solver: Solver, steps: int, noise: Callable[[Tensor], Tensor]

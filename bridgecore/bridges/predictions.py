@@ -47,6 +47,14 @@ class Displacement(Prediction, name="displacement"):
 
 
 @dataclass(frozen=True)
+class Velocity(Prediction, name="velocity"):
+    """The output is (z_0 − z_t)/a: on a straight path, the target minus the source."""
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        return Frame(state, state, weights.source)
+
+
+@dataclass(frozen=True)
 class Noise(Prediction, name="noise"):
     """The output is ε, and the network reads z_t − z_1, as in GOUB."""
 

@@ -35,7 +35,7 @@ def run(options: Namespace) -> None:
             f"stopped at step {progress.step:,}; the model is usable, and this command resumes it"
         )
         raise SystemExit(130)
-    for note in progress.notes:
+    for note in progress.notes.values():
         print(note)
     state = "trained" if display.bar is not None else "was already trained"
     print(f"{options.out} {state}: {progress.step:,} steps in {progress.seconds:.0f} s")

@@ -5,6 +5,7 @@ Test rows, labels and hidden pairings stop here.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -28,8 +29,14 @@ class Rows:
         return self.pairs[:, SIDES.index(side)]
 
     def marginal(self, side: str) -> np.ndarray:
-        """Every visible row of a side."""
-        return np.concatenate([np.unique(self.paired(side)), self.unpaired[side]])
+        """Every visible row of a side, shuffled."""
+        return self._marginals[side]
+
+    @cached_property
+    def _marginals(self) -> dict[str, np.ndarray]:
+        both = {s: np.concatenate([np.unique(self.paired(s)), self.unpaired[s]]) for s in SIDES}
+        rng = np.random.default_rng(0)
+        return {side: rng.permutation(rows) for side, rows in both.items()}
 
     def pairs_only(self) -> "Rows":
         return Rows(self.pairs, {side: rows[:0] for side, rows in self.unpaired.items()})
@@ -54,8 +61,10 @@ def reveal(store: Store, rho: float, protocol: Protocol = "disjoint") -> Supervi
     train, validation = store.pairs_in(Split.TRAIN), store.pairs_in(Split.VALIDATION)
     total = len(train) + len(validation)
     count = max(round(rho * total), min(total, math.ceil(rho)))
-    # A tenth validates, even of a handful, so long as two are left to train on.
-    held_out = max(min(math.ceil(count / 10), len(validation)) * (count > 2), count - len(train))
+    # A tenth validates, even of a handful, so long as two are left to train on. Past a hundred,
+    # a twentieth is enough.
+    wanted = min(math.ceil(count / 10), max(100, count // 20)) * (count > 2)
+    held_out = max(min(wanted, len(validation)), count - len(train))
     return Supervision(
         store.about.task,
         store.samples,

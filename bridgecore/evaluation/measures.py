@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridgecore.metrics import image
+from bridgecore.metrics import errors, image
 from bridgecore.metrics.distribution import median_distance, mmd2, sliced_wasserstein
 
 PAIRED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "psnr": image.psnr,
     "ssim": image.ssim,
-    "l1": image.l1,
-    "mse": image.mse,
+    "l1": errors.l1,
+    "mse": errors.mse,
 }
 UNPAIRED = ("swd", "mmd2")
 PICTURES_ONLY = ("psnr", "ssim")

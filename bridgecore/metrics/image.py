@@ -4,18 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bridgecore.metrics.errors import mse
+
 #: Equal pictures have no finite PSNR, and JSON has no infinity.
 HIGHEST_PSNR = 100.0
 WINDOW = 11
 PATCH = 7
-
-
-def mse(outputs: Tensor, truths: Tensor) -> Tensor:
-    return (outputs - truths).square().flatten(1).mean(1)
-
-
-def l1(outputs: Tensor, truths: Tensor) -> Tensor:
-    return (outputs - truths).abs().flatten(1).mean(1)
 
 
 def psnr(outputs: Tensor, truths: Tensor) -> Tensor:

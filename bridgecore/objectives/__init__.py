@@ -1,7 +1,28 @@
 """Losses, and the couplings that choose which source goes with which target."""
 
-from bridgecore.objectives.couplings import Pairs
+from bridgecore.objectives.assignment import Assignment, ModelAssignment
+from bridgecore.objectives.couplings import Independent, Pairs, Transport
+from bridgecore.objectives.cycles import Cycle
 from bridgecore.objectives.denoising import Denoising, ReverseMean
+from bridgecore.objectives.patches import PatchMatching
+from bridgecore.objectives.teachers import BackTranslation, Resampling
 from bridgecore.objectives.terms import Term
+from bridgecore.objectives.trust import Trusted
+from bridgecore.objectives.winners import WinnerTakesAll
 
-__all__ = ["Denoising", "Pairs", "ReverseMean", "Term"]
+__all__ = [
+    "Assignment",
+    "BackTranslation",
+    "Cycle",
+    "Denoising",
+    "Independent",
+    "ModelAssignment",
+    "Pairs",
+    "PatchMatching",
+    "Resampling",
+    "ReverseMean",
+    "Term",
+    "Transport",
+    "Trusted",
+    "WinnerTakesAll",
+]

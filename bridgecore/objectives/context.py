@@ -1,7 +1,9 @@
 """What couplings and objectives may use during one training step."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -10,6 +12,8 @@ from torch import Tensor
 from bridgecore.bridges.noise import StreamNoise
 from bridgecore.model.translator import Translator
 from bridgecore.objectives.feed import Feed
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -20,8 +24,12 @@ class Step:
     #: The running average of the weights.
     average: Translator
     feed: Feed
-    #: State that outlives the step. It is checkpointed.
+    #: State that outlives the step. It lives on the CPU, and is checkpointed.
     memory: dict[str, Tensor]
+    #: What follows from the data and the seed alone. A resumed run computes it again.
+    cache: dict[Hashable, Any]
+    #: Decisions to tell the user, by topic.
+    notes: dict[str, str]
     device: torch.device
     seed: int
     index: int
@@ -35,6 +43,11 @@ class Step:
     @cached_property
     def noise(self) -> StreamNoise:
         return StreamNoise(int(self.rng.integers(2**63)), self.device)
+
+    def cached(self, key: Hashable, create: Callable[[], T]) -> T:
+        if key not in self.cache:
+            self.cache[key] = create()
+        return cast(T, self.cache[key])
 
     def per_sample(self, values: np.ndarray, like: Tensor) -> Tensor:
         """One number per sample, shaped to broadcast against a batch."""

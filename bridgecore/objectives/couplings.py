@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bridgecore.data.domains import Direction
+import torch
+
+from bridgecore.data.domains import SIDES, Direction
+from bridgecore.objectives.cells import distances
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch
 from bridgecore.settings import Choice
@@ -26,3 +29,27 @@ class Pairs(Coupling, name="pairs"):
     def draw(self, step: Step, direction: Direction, count: int) -> Batch:
         pairs = step.feed.data.train.pairs
         return step.feed.pairs(pairs[step.rng.integers(len(pairs), size=count)], step.rng)
+
+
+@dataclass(frozen=True)
+class Independent(Coupling, name="independent"):
+    """Any visible source with any visible target."""
+
+    def draw(self, step: Step, direction: Direction, count: int) -> Batch:
+        rows = {side: step.rng.choice(step.feed.data.train.marginal(side), count) for side in SIDES}
+        return step.feed.batch(rows, step.rng)
+
+
+@dataclass(frozen=True)
+class Transport(Independent, name="transport"):
+    """An independent batch, paired again by exact optimal transport, as in OT-CFM."""
+
+    def draw(self, step: Step, direction: Direction, count: int) -> Batch:
+        from scipy.optimize import linear_sum_assignment  # slow to import
+
+        sides = super().draw(step, direction, count).sides
+        anchors = step.translator.bridge(direction).anchor(sides[direction.start])
+        with torch.autocast(step.device.type, enabled=False):
+            cost = distances(anchors.flatten(1), sides[direction.end].flatten(1))
+        order = linear_sum_assignment(cost.cpu().numpy())[1]
+        return Batch(sides | {direction.end: sides[direction.end][order]})

@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 import numpy as np
 from torch import Tensor
 
+from bridgecore.bridges.bridge import Bridge
 from bridgecore.data.domains import Direction
+from bridgecore.metrics.errors import per_sample_mean
 from bridgecore.objectives.context import Step
-from bridgecore.objectives.feed import Batch
+from bridgecore.objectives.feed import Batch, Draw
 from bridgecore.objectives.terms import Objective
 from bridgecore.settings import Range, Share
 
@@ -24,14 +26,18 @@ class Denoising(Objective, name="denoising"):
     #: The other times are uniform draws to this power. Above 1, they crowd near the target.
     spacing: Annotated[float, Range(0.25, 7)] = 1.0
 
-    def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
-        bridge, target = step.translator.bridge(direction), batch.sides[direction.end]
+    def draw(self, step: Step, bridge: Bridge, target: Tensor) -> Draw:
         # One draw per stratum covers the times evenly, even in a small batch.
         draws = step.rng.permutation((np.arange(len(target)) + step.rng.random()) / len(target))
         times = np.minimum(draws / max(1 - self.at_source, 1e-12), 1) ** self.spacing
         t = step.per_sample(times.clip(bridge.process.earliest, bridge.prediction.latest), target)
+        return Draw(t, step.noise(target))
+
+    def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
+        bridge, target = step.translator.bridge(direction), batch.sides[direction.end]
+        t, noise = batch.draw or self.draw(step, bridge, target)
         condition = bridge.condition(batch.given(direction))
-        state = bridge.process.state(target, condition.anchor, t, step.noise(target))
+        state = bridge.process.state(target, condition.anchor, t, noise)
         estimate = bridge.estimate(state, t, condition)
         error = (estimate.target - target) / estimate.gain
         return per_sample_mean(error.abs() if self.norm == "l1" else error.square())
@@ -53,7 +59,3 @@ class ReverseMean(Objective, name="reverse-mean"):
         drift = process.drift(state, estimate, condition.anchor, t, stochastic=True)
         exact, _ = process.posterior(state, target, condition.anchor, t, s)
         return per_sample_mean((state + (s - t) * drift - exact).abs())
-
-
-def per_sample_mean(values: Tensor) -> Tensor:
-    return values.mean(tuple(range(1, values.ndim)))

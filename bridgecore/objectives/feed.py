@@ -1,5 +1,6 @@
 """Turns stored rows into batches: the same window and flip on every side, then the codecs."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -9,7 +10,19 @@ from torch import Tensor
 
 from bridgecore.data.domains import SIDES, Direction, Task
 from bridgecore.data.supervision import Supervision
+from bridgecore.metrics.image import patches
 from bridgecore.networks.base import Given
+
+#: A probe of few samples is repeated up to the least, with other windows and noise.
+PROBE_LEAST = {"image": 16, "vector": 256}
+PROBE_MOST = 1024
+
+
+class Draw(NamedTuple):
+    """The time and the noise of each sample's state."""
+
+    t: Tensor
+    noise: Tensor
 
 
 class Batch(NamedTuple):
@@ -17,10 +30,32 @@ class Batch(NamedTuple):
 
     sides: dict[str, Tensor]
     mirrored: Tensor | None = None
+    #: Set by a coupling that chose its pairs for these very states.
+    draw: Draw | None = None
+
+    @staticmethod
+    def joined(parts: "list[Batch]") -> "Batch":
+        if len(parts) == 1:
+            return parts[0]
+        sides = {side: torch.cat([part.sides[side] for part in parts]) for side in parts[0].sides}
+        flags = [part.mirrored for part in parts if part.mirrored is not None]
+        return Batch(sides, torch.cat(flags) if flags else None)
 
     def given(self, direction: Direction) -> Given:
         guide = self.sides.get("guide") if direction is Direction.FORWARD else None
         return Given(self.sides[direction.start], guide, self.mirrored)
+
+
+def as_points(latents: Tensor, count: int = 2048) -> Tensor:
+    """A batch as rows to compare distributions by: vectors, or patches with their detail tripled,
+    since brightness would otherwise drown out texture."""
+    if latents.ndim == 2:
+        return latents.cpu()
+    generator = torch.Generator().manual_seed(0)
+    rows = patches(latents.cpu(), math.ceil(count / len(latents)), generator)
+    planes = rows.unflatten(1, (latents.shape[1], -1))
+    points = (3 * planes - 2 * planes.mean(2, keepdim=True)).flatten(1)
+    return points[torch.randperm(len(points), generator=generator)]
 
 
 def plan_windows(task: Task, crop: int) -> dict[str, tuple[int, ...]]:
@@ -57,6 +92,20 @@ class Feed:
         flips = rng.random(count) < 0.5 if rng and self.flip else np.zeros(count, bool)
         sides = {s: self.encoders[s](self._cut(s, each, place, flips)) for s, each in rows.items()}
         return Batch(sides, torch.from_numpy(flips).to(next(iter(sides.values()))))
+
+    def probe(
+        self, rows: np.ndarray, side: str | None, values: int, most: int = PROBE_MOST
+    ) -> Batch:
+        """A fixed, unflipped batch for measuring: the first rows of a side, or for None of pairs.
+
+        Its largest side would hold about `values` values.
+        """
+        task = self.data.task
+        size = max(math.prod(self.windows[s]) * task.domains[s].channels for s in SIDES)
+        count = min(max(len(rows), PROBE_LEAST[task.kind]), max(4, values // size), most)
+        rows, rng = rows[np.arange(count) % len(rows)], np.random.default_rng(0)
+        plain = Feed(self.data, self.encoders, self.windows, flip=False)
+        return plain.pairs(rows, rng) if side is None else plain.batch({side: rows}, rng)
 
     def _cut(self, side: str, rows: np.ndarray, place: np.ndarray, flips: np.ndarray) -> np.ndarray:
         samples, unit = self.data.samples[side], np.array(self.data.task.unit(side))

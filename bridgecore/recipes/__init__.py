@@ -2,24 +2,30 @@
 
 from collections.abc import Callable
 
+from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError, unknown
+from bridgecore.recipes.auto import auto
 from bridgecore.recipes.bbdm import bbdm
 from bridgecore.recipes.ddbm import ddbm
 from bridgecore.recipes.goub import goub
+from bridgecore.recipes.ot_cfm import ot_cfm
 from bridgecore.recipes.paired import paired
 from bridgecore.recipes.regression import regression
+from bridgecore.recipes.sdb import sdb
 from bridgecore.settings import override
 from bridgecore.training.recipe import Recipe
 from bridgecore.training.runs import Request
 
 METHODS: dict[str, Callable[[Supervision], Recipe]] = {
-    "auto": paired,
+    "auto": auto,
     "paired": paired,
     "regression": regression,
+    "sdb": sdb,
     "ddbm": ddbm,
     "bbdm": bbdm,
     "goub": goub,
+    "ot-cfm": ot_cfm,
 }
 
 
@@ -36,9 +42,16 @@ def resolve(request: Request, data: Supervision) -> Recipe:
         raise BridgecoreError(f"network '{recipe.network.name}' does not take {data.task.kind}s")
     if not recipe.active_terms:
         raise BridgecoreError("every term has weight 0, so there is nothing to train")
-    if recipe.pairs_only and not len(data.train.pairs):
+    guided = "guide" in data.task.domains
+    if guided and not recipe.pairs_only:
+        raise BridgecoreError(f"method '{request.method}' takes no guide; use --method auto")
+    if not len(data.train.pairs) and any(t.coupling.paired for t in recipe.active_terms.values()):
+        advice = "with a guide, every method needs pairs" if guided else "use --method auto"
         raise NeedsPairsError(
-            f"method '{request.method}' needs pairs, and none is revealed at rho {request.rho:g};"
-            " no method here learns without pairs yet"
+            f"method '{request.method}' needs pairs, and there are none at rho {request.rho:g};"
+            f" {advice}"
         )
+    for side in SIDES:
+        if not len(data.train.marginal(side)):
+            raise BridgecoreError(f"rho {request.rho:g} leaves no {side} to train on")
     return recipe

@@ -14,12 +14,12 @@ def paired(data: Supervision) -> Recipe:
     size, pictures = size_for(data.task), data.task.kind == "image"
     return Recipe(
         # A picture's error lies in its low frequencies, which only strong noise can hide.
-        process=Brownian(noise=6.0 if pictures else 1.0, relative=True),
+        process=Brownian(noise=6.0 if pictures else 1.5, relative=True),
         prediction=Residual(skip=not pictures),
         network=size.network,
-        solver=Posterior(steps=4) if pictures else Posterior(steps=16, spacing=2),
-        terms=size.on_pairs(Denoising(at_source=0.5) if pictures else Denoising("l2", 0.2, 2)),
-        optimiser=Optimisation(lr=3e-3 if pictures else 1e-2, muon=pictures, weight_decay=0.05),
+        solver=Posterior(steps=4, temperature=0.8) if pictures else Posterior(steps=16, spacing=2),
+        terms=size.on_pairs(Denoising(at_source=0.5) if pictures else Denoising("l2", 0.2, 1.5)),
+        optimiser=Optimisation(lr=5e-3 if pictures else 1e-2, muon=pictures, weight_decay=0.05),
         anchor="linear",
         crop=size.crop,
     )

@@ -38,4 +38,4 @@ def size_for(task: Task) -> Sizing:
     patch = next((p for p in (4, 2) if side >= 16 * p and channels * p**2 <= width), 1)
     if gpu:
         return Sizing(UNet(patch=patch, width=width, multipliers=(1, 2, 2, 3), depth=2), 32, crop)
-    return Sizing(UNet(patch=patch, width=width), 8, crop)
+    return Sizing(UNet(patch=patch, width=width), 12, crop)

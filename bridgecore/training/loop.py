@@ -11,9 +11,12 @@ CHECKPOINT_SECONDS = 15.0
 #: Large models save less often, so that saving takes at most this share of the time.
 SAVING_SHARE = 0.05
 RECORDS = 100
+#: Validation comes at every tenth of the budget. With few pairs the best model comes early, so it
+#: also comes whenever the step count has grown by 30%, if that takes under a tenth of the time.
 VALIDATIONS = 10
-#: Short runs validate only at the end.
-FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
+VALIDATION_GROWTH = 1.3
+VALIDATION_SHARE = 0.1
+FEWEST_STEPS_BETWEEN_VALIDATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ def spend(
     origin = started - progress.seconds
     due = time.monotonic()  # save at once, so that even an early kill leaves a model
     saving = validating = 0.0
+    pause = max(FEWEST_STEPS_BETWEEN_VALIDATIONS, trainer.validation_cost / VALIDATION_SHARE)
     while progress.share < 1:
         before = progress.share
         trainer.step()
@@ -56,7 +60,8 @@ def spend(
             trainer.record_losses()
         since = progress.step - progress.validated_at
         regular = _crossed(before, progress.share, VALIDATIONS)
-        if progress.share == 1 or (regular and since >= FEWEST_STEPS_BETWEEN_VALIDATIONS):
+        early = progress.step >= VALIDATION_GROWTH * progress.validated_at
+        if progress.share == 1 or ((regular or early) and since >= pause):
             validating = _timed(trainer.validate)
             progress.validated_at = progress.step
         if must_save:

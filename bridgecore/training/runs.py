@@ -113,7 +113,7 @@ def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> No
         "finished": progress.share == 1,
         "validation": progress.best_scores,
         "best_steps": progress.best_steps,
-        "notes": progress.notes,
+        "notes": list(progress.notes.values()),
         "parameters": sum(parameter.numel() for parameter in trainer.best.parameters()),
         "hardware": hardware,
     }

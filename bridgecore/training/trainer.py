@@ -2,7 +2,9 @@
 
 import copy
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -36,7 +38,7 @@ class Progress:
     best_scores: dict[str, float] = field(default_factory=dict)
     best_steps: dict[str, int] = field(default_factory=dict)
     #: What the recipe decided from the data, and why.
-    notes: list[str] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)
     #: The curves: each entry has a `step`, `seconds`, and losses or validation scores.
     history: list[dict[str, float]] = field(default_factory=list)
 
@@ -50,14 +52,21 @@ class Trainer:
         self.best = copy.deepcopy(self.average)
         encoders = {side: self.translator.codec(side).encode for side in data.task.domains}
         self.feed = Feed(data, encoders, self.translator.blueprint.windows, recipe.flip)
-        self.validator = Validator(self.feed)
+        self.validator = Validator(self.feed, self.translator)
         self.bf16 = recipe.precision == "auto" and has_fast_bf16(device)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
         self.optimiser = Optimiser(self.translator, recipe.optimiser, dtype)
         self.memory: dict[str, Tensor] = {}
+        self._cache: dict[Hashable, Any] = {}
         self.progress = Progress()
         self._weights = [list[Tensor](m.parameters()) for m in (self.average, self.translator)]
         self._losses: dict[str, list[Tensor]] = {}
+
+    @property
+    def validation_cost(self) -> float:
+        """A validation's cost, in steps. A training sample costs about three evaluations."""
+        batch = sum(term.batch for term in self.recipe.active_terms.values())
+        return self.validator.evaluations / (3 * batch)
 
     def step(self) -> None:
         """One update. It never waits for the device."""
@@ -67,6 +76,8 @@ class Trainer:
             self.average,
             self.feed,
             self.memory,
+            self._cache,
+            self.progress.notes,
             self.device,
             self.seed,
             index,
@@ -137,7 +148,7 @@ class Trainer:
             tensor.copy_(saved[name])
         for name, tensor in saved.items():
             if name.startswith("memory."):
-                self.memory[name.removeprefix("memory.")] = tensor.to(self.device)
+                self.memory[name.removeprefix("memory.")] = tensor
 
     def _keep(self, direction: Direction) -> None:
         self.best.bridge(direction).load_state_dict(self.average.bridge(direction).state_dict())

@@ -1,49 +1,85 @@
-"""Scores a translator on held-out pairs, through its own sampler.
+"""Scores a translator on held-out data, through its own sampler. Lower is better.
 
-The score is the energy score, E‖X − y‖ − ½E‖X − X′‖, for draws X and X′ and the truth y. It is
-least for the true conditional distribution, so it rewards neither blur nor noise, and it compares
-any two methods on the same data. Distances are root mean squares, in units of the targets' spread.
+On pairs, the score is the energy score. It rewards neither blur nor noise, and it compares any
+two methods on the same data.
+
+Without pairs, it is the energy score of a round trip, plus the Chamfer distance between outputs
+and real samples. The first term fails a model that ignores its input, and the second one that
+copies it. Neither can tell whether the correspondence is the true one.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
-from bridgecore.data.domains import Direction
+from bridgecore.bridges.solvers import Posterior
+from bridgecore.data.domains import SIDES, Direction
+from bridgecore.metrics.errors import energy_score
 from bridgecore.model.translator import Translator
-from bridgecore.objectives.denoising import per_sample_mean
-from bridgecore.objectives.feed import Feed
+from bridgecore.networks.base import Given
+from bridgecore.objectives.cells import nearest
+from bridgecore.objectives.feed import Feed, as_points
+from bridgecore.training.setup import fit_codecs
 
-#: Validation must stay a small part of a short run, so it takes this many values a side at most.
+#: Validation must stay a small part of a short run, so it takes this many values a side at most,
+#: and replaces a sampler of more steps than this.
 MOST_VALUES = 2**21
-MOST_STEPS = 8
-BATCH_VALUES = 2**19
+MOST_STEPS = 16
+REFERENCE_ROWS = 10_000
 
 
 class Validator:
-    def __init__(self, feed: Feed) -> None:
-        domains = feed.data.task.domains
-        values = max(int(np.prod(feed.windows[s])) * domains[s].channels for s in domains)
-        pairs = feed.data.validation.pairs[: max(8, MOST_VALUES // values)]
-        size = max(1, BATCH_VALUES // values)
-        self.batches = [feed.pairs(pairs[at : at + size]) for at in range(0, len(pairs), size)]
+    def __init__(self, feed: Feed, translator: Translator) -> None:
+        data, solver = feed.data, translator.blueprint.solver
+        self.solver = solver if solver.steps <= MOST_STEPS else Posterior(steps=MOST_STEPS // 2)
+        # Recipes scale the data differently, but their scores must share a unit.
+        self.units = {}
+        for side, codec in fit_codecs(data, data.train).items():
+            own = translator.codec(side).scale
+            unit = (own / codec.scale.to(own)).nan_to_num(0, 0).float()
+            self.units[side] = unit.view(-1, *[1] * len(data.task.source_unit))
+        self.batches, self.references = {}, {}
+        if len(data.validation.pairs):
+            self.batches = dict.fromkeys(
+                SIDES, feed.probe(data.validation.pairs, None, MOST_VALUES)
+            )
+        elif all(map(len, data.validation.unpaired.values())) and "guide" not in data.samples:
+            for side in SIDES:
+                self.batches[side] = feed.probe(
+                    data.validation.unpaired[side], side, MOST_VALUES // 2
+                )
+                real = feed.probe(data.train.marginal(side), side, MOST_VALUES, REFERENCE_ROWS)
+                self.references[side] = as_points(real.sides[side], REFERENCE_ROWS)
+
+    @property
+    def evaluations(self) -> int:
+        """About how many samples one validation passes through each direction's network."""
+        count = max((len(batch.sides[side]) for side, batch in self.batches.items()), default=0)
+        return count * self.solver.steps * (4 if self.references else 2)
 
     def __call__(self, translator: Translator) -> dict[Direction, float]:
-        """Lower is better. Empty when no pair is held out."""
+        """Empty when nothing is held out."""
         return {way: self._score(translator, way) for way in Direction if self.batches}
 
     def _score(self, translator: Translator, direction: Direction) -> float:
-        bridge, solver = translator.bridge(direction), translator.blueprint.solver
-        steps = min(solver.steps, MOST_STEPS)
-        noise = StreamNoise(0, self.batches[0].sides["source"].device)
-        scores = []
-        for batch in self.batches:
-            given, truth = batch.given(direction), batch.sides[direction.end]
-            one, other = (bridge.sample(given, solver, steps, noise) for _ in range(2))
-            scores.append(_distance(one, truth) + _distance(other, truth) - _distance(one, other))
-        return float(torch.cat(scores).mean() / 2)
+        batch, unit = self.batches[direction.end], self.units[direction.end]
+        truth = batch.sides[direction.end]
+        noise = StreamNoise(0, truth.device)
 
+        def sample(way: Direction, given: Given) -> Tensor:
+            return translator.bridge(way).sample(given, self.solver, self.solver.steps, noise)
 
-def _distance(first: Tensor, second: Tensor) -> Tensor:
-    return per_sample_mean((first - second).square()).sqrt()
+        if self.references:
+            given = Given(sample(direction.opposite, batch.given(direction.opposite)))
+            outputs = sample(direction, self.batches[direction.start].given(direction))
+            mismatch = self._chamfer(as_points(outputs), as_points(truth), direction.end)
+        else:
+            given, mismatch = batch.given(direction), 0.0
+        draws = [sample(direction, given) * unit for _ in range(2)]
+        return float(energy_score(draws[0], draws[1], truth * unit).mean()) + mismatch
+
+    def _chamfer(self, outputs: Tensor, held_out: Tensor, side: str) -> float:
+        with torch.autocast(outputs.device.type, enabled=False):
+            duos = ((outputs, self.references[side]), (held_out, outputs))
+            gaps = [(a - b[nearest(a, b)]).square().mean(1).sqrt().mean() for a, b in duos]
+        return float(sum(gaps)) / 2

@@ -1,0 +1,51 @@
+"""A teacher invents an input for a real output, so that an unpaired sample can be trained on.
+
+The output is always real. A poor teacher thus blurs the mapping, but cannot teach the model to
+produce anything that is not in the data.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from bridgecore.data.domains import Direction
+from bridgecore.objectives.context import Step
+from bridgecore.objectives.feed import Batch
+from bridgecore.settings import Choice, Steps
+
+
+class Teacher(Choice):
+    #: How reports name it.
+    title: ClassVar[str]
+
+    def refresh(self, step: Step) -> None:
+        """Catch up with the model. Called before each review of the teachers."""
+
+    def invent(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
+        """An input for each of the batch's samples on the direction's output side."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class BackTranslation(Teacher, name="back-translation"):
+    """Translate the output backwards, with the averaged weights."""
+
+    title = "back-translation"
+    steps: Steps = 4
+
+    def invent(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
+        back, solver = direction.opposite, step.average.blueprint.solver
+        return step.average.bridge(back).sample(batch.given(back), solver, self.steps, step.noise)
+
+
+@dataclass(frozen=True)
+class Resampling(Teacher, name="resampling"):
+    """The output itself, at the input's size and channels."""
+
+    title = "resampling"
+
+    def invent(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
+        bridge = step.average.bridge(direction.opposite)
+        inputs: Tensor = bridge.anchor(batch.sides[direction.end])
+        return inputs.clamp(-1, 1) if bridge.bounded else inputs

@@ -1,0 +1,74 @@
+"""Transport plans between the cells of two sides.
+
+Costs are mean squared differences of standardised features, so the constants need no scaling.
+"""
+
+from torch import Tensor
+
+from bridgecore.objectives.cells import Cells, distances, nearest
+
+BLUR = 0.02
+ITERATIONS = 20
+#: What it costs to miss a marginal. The first plan nearly keeps both. Refinement may drop the
+#: mass that only chance put there.
+STRICT, LENIENT = 3.0, 0.2
+REFINEMENTS = 4
+
+
+def sinkhorn(cost: Tensor, rows: Tensor, columns: Tensor, blur: float, penalty: float) -> Tensor:
+    """The entropic plan, with a KL penalty on its departure from the masses on both sides."""
+    # The potentials f and g are folded into the kernel each time that the blur is lowered, so
+    # single precision never underflows.
+    f = cost.amin(1)
+    g = (cost - f[:, None]).amin(0)
+    for eps in (8 * blur, 3 * blur, blur):
+        kernel = (f[:, None] + g).sub_(cost).div_(eps).clamp_(-40, 40).exp_()
+        power, u, v = penalty / (penalty + eps), rows, columns
+        row_pull, column_pull = ((-each / (penalty + eps)).clamp(-20, 20).exp() for each in (f, g))
+        for _ in range(ITERATIONS):
+            u = rows * row_pull * (kernel @ v) ** -power
+            v = columns * column_pull * (u @ kernel) ** -power
+        f, g = f + eps * (u / rows).log(), g + eps * (v / columns).log()
+    return kernel.mul_(u[:, None]).mul_(v)
+
+
+def guess_cost(first: Tensor, second: Tensor, to_second: Tensor, to_first: Tensor) -> Tensor:
+    """The squared error of each side's guess of its partner, for every possible pair."""
+    return distances(to_second, second).add_(distances(first, to_first))
+
+
+def prior_cost(first: Cells, second: Cells, pairs: tuple[Tensor, Tensor]) -> Tensor:
+    """Plain distance, except that a known pair ties its two neighbourhoods together."""
+    shared = min(first.centres.shape[1], second.centres.shape[1])
+    cost = distances(first.centres[:, :shared], second.centres[:, :shared])
+    if not len(pairs[0]):
+        return cost
+    near = [
+        (distances(ends, cells.centres) <= cells.radius)
+        .float()
+        .scatter_(1, nearest(ends, cells.centres)[:, None], 1)
+        for cells, ends in zip((first, second), pairs, strict=True)
+    ]
+    tied = (near[0].T @ near[1]).clamp_(max=1)
+    return (1 - tied) * (cost + tied.amax(1, keepdim=True) + tied.amax(0))
+
+
+def match(first: Cells, second: Cells, cost: Tensor) -> tuple[Tensor, float]:
+    """A plan for `cost`, refined until neighbouring cells agree on their partners.
+
+    Also returns the plan's mean cost, as a share of that of pairing at random.
+    """
+    # Far outliers would only overflow the potentials.
+    cost = cost.clamp(max=50)
+    plan = sinkhorn(cost, first.mass, second.mass, BLUR, STRICT)
+    error = float((plan * cost).sum() / plan.sum())
+    closeness = error / max(float(first.mass @ cost @ second.mass), 1e-12)
+    # A match cannot be resolved on a scale much finer than its own error.
+    near, far = (cells.smoother(max(cells.radius, error / 2)) for cells in (first, second))
+    for _ in range(REFINEMENTS):
+        plan.clamp_(min=1e-30)
+        forward = near @ (plan @ second.centres / plan.sum(1)[:, None])
+        backward = far @ (plan.T @ first.centres / plan.sum(0)[:, None])
+        cost = guess_cost(first.centres, second.centres, forward, backward).clamp_(max=50)
+        plan = sinkhorn(cost, first.mass, second.mass, BLUR, LENIENT)
+    return plan.clamp_(min=1e-30), closeness
