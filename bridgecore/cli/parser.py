@@ -19,7 +19,8 @@ def create_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"bridgecore {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for declare in (_demo, _prepare, _train, _translate, _evaluate, _score, _sweep, _report):
+    everyday = (_demo, _prepare, _train, _translate, _evaluate, _score)
+    for declare in (*everyday, _sweep, _report, _reproduce):
         name, summary = declare.__name__.lstrip("_"), declare.__doc__
         declare(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser
@@ -171,3 +172,10 @@ def _report(parser: argparse.ArgumentParser) -> None:
     """evaluate a run or a sweep, and write DIR/report.html"""
     parser.add_argument("folder", type=_path, metavar="DIR")
     parser.add_argument("--data", type=_path, metavar="data.h5", help="the store, if it has moved")
+
+
+def _reproduce(parser: argparse.ArgumentParser) -> None:
+    """run the SDB paper's synthetic experiments, and set them beside its figures"""
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR")
+    parser.add_argument("--seeds", type=int, default=3, metavar="N")
+    parser.add_argument("--steps", type=int, default=300, metavar="N", help="updates a run")

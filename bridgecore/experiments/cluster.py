@@ -28,6 +28,8 @@ def local_cluster() -> Iterator[Path]:
             "PYTHONUSERBASE": str(Path.home() / ".local"),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": _TOKEN,
+            # The older reporter is the one that `verbose=0` silences.
+            "RAY_AIR_NEW_OUTPUT": "0",
             "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         }
         with _environment({name: os.environ.get(name, value) for name, value in kept.items()}):

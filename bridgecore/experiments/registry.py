@@ -1,6 +1,7 @@
 """MLflow's model registry. A version is a model file and the code to serve it; never a pickle."""
 
 import hashlib
+import platform
 import re
 import tempfile
 from importlib.metadata import version
@@ -15,7 +16,7 @@ from bridgecore.model import model
 from bridgecore.model.model import Model
 from bridgecore.settings import flatten
 
-_SERVING_NEEDS = ("numpy", "safetensors", "torch")
+_SERVING_NEEDS = ("mlflow", "numpy", "safetensors", "torch")
 _DIGEST = "bridgecore.model_digest"
 
 
@@ -68,12 +69,15 @@ def fetch(uri: str) -> Model:
 def _log_model(client: MlflowClient, file: Path, run: str) -> None:
     import mlflow.pyfunc  # slow, and loading never needs it
 
+    pins = [f"{name}=={version(name).split('+')[0]}" for name in _SERVING_NEEDS]
     with tempfile.TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             f"{folder}/model",
             loader_module="bridgecore.model.serving",
             data_path=str(file),
             code_paths=[str(Path(__file__).parents[1])],
-            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _SERVING_NEEDS],
+            conda_env={
+                "dependencies": [f"python={platform.python_version()}", "pip", {"pip": pins}]
+            },
         )
         client.log_artifacts(run, f"{folder}/model", "model")

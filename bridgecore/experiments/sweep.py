@@ -3,7 +3,8 @@
 import math
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bridgecore.data.store import open_store
@@ -24,19 +25,9 @@ def run_sweep(
     trials, notes = plan_trials(sweep.requests(), store)
     for note in notes:
         say(note)
-    if out.is_file():
-        raise BridgecoreError(f"{out}: is a file, but a sweep is a folder")
-    tracker, winners = Tracker(name, store.digest, trials, out), []
-    try:
-        errors = _run(trials, data, out, tracker, say)
+    with train_trials(trials, data, out, name, say) as (tracker, errors):
         finished = [trial for trial in trials if trial.name not in errors]
-        cells = {(trial.request.method, trial.request.rho) for trial in finished}
-        for trial in trials:  # a grid may hold values that fail, but a whole cell may not
-            if (trial.request.method, trial.request.rho) not in cells:
-                raise BridgecoreError(f"trial {trial.name} failed: {errors[trial.name]}")
         winners = _register(finished, out, name, tracker)
-    finally:
-        tracker.close(bool(winners))
     notes += [f"failed: {trial}: {error}" for trial, error in errors.items()]
     path = os.path.relpath(data.resolve(), out.resolve())
     manifest = Manifest(name, path, store.digest, finished, winners, notes)
@@ -44,6 +35,26 @@ def run_sweep(
     for winner in winners:
         say(f"registered {winner.uri} (version {winner.version}): {winner.trial}")
     return manifest
+
+
+@contextmanager
+def train_trials(
+    trials: list[Trial], data: Path, out: Path, name: str, say: Callable[[str], None]
+) -> Iterator[tuple[Tracker, dict[str, str]]]:
+    """Run and log the trials. Yields the open MLflow run, and the errors of those that failed."""
+    if out.is_file():
+        raise BridgecoreError(f"{out}: is a file, but a sweep is a folder")
+    tracker, succeeded = Tracker(name, open_store(data).digest, trials, out), False
+    try:
+        errors = _run(trials, data, out, tracker, say)
+        cells = {(t.request.method, t.request.rho) for t in trials if t.name not in errors}
+        for trial in trials:  # a grid may hold values that fail, but a whole cell may not
+            if (trial.request.method, trial.request.rho) not in cells:
+                raise BridgecoreError(f"trial {trial.name} failed: {errors[trial.name]}")
+        yield tracker, errors
+        succeeded = True
+    finally:
+        tracker.close(succeeded)
 
 
 def prune(manifest: Manifest, out: Path) -> None:

@@ -26,10 +26,10 @@ def sdb(data: Supervision) -> Recipe:
         solver=Posterior(steps=STEPS),
         terms={
             "marginal": Term(Denoising(), WinnerTakesAll(candidates=8, capacity=2), batch),
-            "cycle": Term(Cycle(steps=STEPS), Independent(), max(1, batch // 2)),
+            "cycle": Term(Cycle(steps=STEPS, jitter=1.0), Independent(), max(1, batch // 2)),
             "pairs": Term(Denoising(), Pairs(), batch, weight=float(len(data.train.pairs) > 0)),
         },
-        optimiser=Optimisation(lr=5e-3 if vectors else 1e-3, warmup=10),
+        optimiser=Optimisation(lr=1.5e-2 if vectors else 1e-3, warmup=10),
         crop=size.crop,
         flip=False,
     )
