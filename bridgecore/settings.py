@@ -100,6 +100,8 @@ def _scalar(kind: type, value: Any, where: str) -> Any:
     try:
         if value is None or isinstance(value, list | dict):
             raise ValueError
+        if kind is float and math.isinf(float(text)):
+            raise ValueError
         return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
         names = {bool: "true or false", int: "a whole number", float: "a number"}

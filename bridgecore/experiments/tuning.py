@@ -1,5 +1,7 @@
 """Runs trials on Ray Tune. Each is an ordinary run folder, which resumes by itself."""
 
+import os
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -65,7 +67,10 @@ def run_trials(data: Path, out: Path, listener: Listener) -> None:
         warnings.simplefilter("ignore", FutureWarning)
         resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
         cores, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
-        threads = cores // min(len(trials), gpus or cores, cores)
+        # Ray counts the machine's cores, even those that this process may not use.
+        usable = min(cores, len(os.sched_getaffinity(0))) if sys.platform == "linux" else cores
+        at_once = min(len(trials), gpus or usable, usable)
+        threads = usable // at_once
         # Trials change directory, so their paths must be absolute.
         trainable = tune.with_parameters(
             _train, trials=trials, data=data.resolve(), out=out.resolve(), threads=threads
@@ -73,7 +78,7 @@ def run_trials(data: Path, out: Path, listener: Listener) -> None:
         tune.Tuner(
             tune.with_resources(trainable, {"cpu": threads, "gpu": min(gpus, 1)}),
             param_space={"index": tune.grid_search(range(len(trials)))},
-            tune_config=tune.TuneConfig(reuse_actors=True),
+            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=at_once),
             run_config=tune.RunConfig(storage_path=str(folder), callbacks=[listener], verbose=0),
         ).fit()
 

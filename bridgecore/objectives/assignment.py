@@ -11,7 +11,7 @@ from bridgecore.objectives.cells import Cells, principal_axes
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch, Feed
 from bridgecore.objectives.teachers import Teacher
-from bridgecore.objectives.transport import guess_cost, match, prior_cost
+from bridgecore.objectives.transport import guess_cost, match, plain_cost, ties
 from bridgecore.settings import Count
 
 FEATURES = 64
@@ -22,59 +22,54 @@ MOST_PAIRS = 4096
 
 @dataclass(frozen=True)
 class Assignment(Teacher, name="assignment"):
-    """Costs come from the known pairs near them, and elsewhere from plain distance."""
+    """Known pairs tie their surroundings together. Plain distance decides the rest."""
 
     title = "whole-set assignment"
     cells: Count = 2048
 
     def refresh(self, step: Step) -> None:
         if f"{self.name}.source" not in step.memory:
-            atlas, pairs = self._atlas(step), step.feed.data.train.pairs[:MOST_PAIRS]
-            ends = (atlas.points("source", pairs[:, 0]), atlas.points("target", pairs[:, 1]))
-            self._plan(step, prior_cost(*atlas.cells.values(), ends))
+            cells = self._atlas(step).cells
+            self._plan(step, plain_cost(cells["source"], cells["target"]))
 
     def invent(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
-        atlas, start, end = self._atlas(step), direction.start, direction.end
+        start, end = direction.start, direction.end
         with torch.autocast("cpu", enabled=False):
+            atlas = self._atlas(step)
             cells = atlas.cells[end].locate(atlas.project(end, batch.sides[end]))
         choice = torch.from_numpy(step.rng.integers(PARTNERS, size=len(cells)))
         partners = step.memory[f"{self.name}.{end}"][cells, choice].long()
-        members = atlas.cells[start].members(
-            partners, torch.from_numpy(step.rng.random(len(cells)))
-        )
-        return step.feed.batch({start: atlas.rows[start][members.numpy()]}).sides[start]
+        draws = torch.from_numpy(step.rng.random(len(cells)))
+        return atlas.members(start, partners, draws).sides[start]
 
     def _atlas(self, step: Step) -> "_Atlas":
-        with torch.autocast("cpu", enabled=False):
-            return step.cached(
-                ("atlas", self.cells), lambda: _Atlas(step.feed, self.cells, step.seed)
-            )
+        return step.cached(("atlas", self.cells), lambda: _Atlas(step.feed, self.cells))
 
     def _plan(self, step: Step, cost: Tensor) -> None:
-        plan, closeness = match(*self._atlas(step).cells.values(), cost)  # type: ignore[call-arg,arg-type]
+        atlas = self._atlas(step)
+        plan, closeness = match(atlas.cells["source"], atlas.cells["target"], cost, atlas.tied)
         for side, rows in zip(SIDES, (plan, plan.T), strict=True):
             sums = rows.contiguous().cumsum(1)
             levels = (torch.arange(PARTNERS) + 0.5) / PARTNERS * sums[:, -1:]
             step.memory[f"{self.name}.{side}"] = torch.searchsorted(sums, levels).int()
         if not len(step.feed.data.train.pairs):
             step.notes[self.name] = (
-                f"Matched samples differ by {closeness:.0%} of the squared distance of random ones."
+                f"Matched samples are {closeness:.0%} as far apart as random ones, in squared terms."
             )
 
 
 @dataclass(frozen=True)
 class ModelAssignment(Assignment, name="model-assignment"):
-    """Costs come from the model: at t = 1, one evaluation predicts a sample's partner."""
+    """The model decides the rest: at t = 1, one evaluation predicts a sample's partner."""
 
     title = "assignment by the model"
 
     def refresh(self, step: Step) -> None:
         atlas, guesses = self._atlas(step), []
         for way in Direction:
-            cells = atlas.cells[way.start]
-            first = cells.members(torch.arange(len(cells.sizes)), torch.zeros(len(cells.sizes)))
-            batch = step.feed.batch({way.start: atlas.rows[way.start][first.numpy()]})
-            guesses.append(atlas.project(way.end, step.average.bridge(way).mean(batch.given(way))))
+            count = len(atlas.cells[way.start].sizes)
+            given = atlas.members(way.start, torch.arange(count), torch.zeros(count)).given(way)
+            guesses.append(atlas.project(way.end, step.average.bridge(way).mean(given)))
         source, target = (cells.centres for cells in atlas.cells.values())
         self._plan(step, guess_cost(source, target, guesses[0], guesses[1]))
 
@@ -82,10 +77,11 @@ class ModelAssignment(Assignment, name="model-assignment"):
 class _Atlas:
     """Both sides' training rows, cut into cells. It is small, and stays on the CPU."""
 
-    def __init__(self, feed: Feed, count: int, seed: int) -> None:
-        self.feed, rng = feed, np.random.default_rng(seed)
-        self.rows = {side: rng.permutation(feed.data.train.marginal(side)) for side in SIDES}
-        samples = {s: feed.probe(self.rows[s], s, 2**24, 4096).sides[s].cpu() for s in SIDES}
+    def __init__(self, feed: Feed, count: int) -> None:
+        self.feed, self.rows = feed, feed.data.train
+        samples = {
+            s: feed.probe(self.rows.marginal(s), s, 2**24, 4096).sides[s].cpu() for s in SIDES
+        }
         if len({each.shape[1] for each in samples.values()}) == 1:
             # Sides of one length share their axes, which keeps the distances between them.
             samples = dict.fromkeys(SIDES, torch.cat(list(samples.values())))
@@ -94,14 +90,18 @@ class _Atlas:
             if sample.shape[1] > FEATURES:
                 axes = principal_axes(sample, FEATURES)
                 self.axes[side] = axes / (sample @ axes).square().mean().sqrt().clamp(min=1e-6)
-        self.cells = {
-            side: Cells(self.points(side, rows), count) for side, rows in self.rows.items()
-        }
+        self.cells = {s: Cells(self._points(s, self.rows.marginal(s)), count) for s in SIDES}
+        source, target = (self._points(s, self.rows.paired(s)[:MOST_PAIRS]) for s in SIDES)
+        self.tied = ties(self.cells["source"], self.cells["target"], (source, target))
 
     def project(self, side: str, latents: Tensor) -> Tensor:
         return latents.cpu() @ self.axes[side] if side in self.axes else latents.cpu()
 
-    def points(self, side: str, rows: np.ndarray) -> Tensor:
+    def members(self, side: str, cells: Tensor, draws: Tensor) -> Batch:
+        chosen = self.cells[side].members(cells, draws).numpy()
+        return self.feed.batch({side: self.rows.marginal(side)[chosen]})
+
+    def _points(self, side: str, rows: np.ndarray) -> Tensor:
         parts = list(self.feed.data.samples[side].batches(rows)) or [rows]
         return torch.cat(
             [self.project(side, self.feed.batch({side: p}).sides[side]) for p in parts]

@@ -6,7 +6,7 @@ from torch import Tensor
 #: Cells are found on this many points at most. All points are then assigned to them.
 MOST_POINTS = 30_000
 NEIGHBOUR = 5
-_BLOCK = 2048
+_BLOCK = 256
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
@@ -19,7 +19,10 @@ def nearest(points: Tensor, others: Tensor) -> Tensor:
     """For each point, the index of the nearest of `others`."""
     lengths = others.square().sum(1)
     parts = (torch.addmm(lengths, part, others.T, alpha=-2) for part in points.split(_BLOCK))
-    return torch.cat([part.min(1).indices for part in parts])
+    # On a CPU, NumPy's argmin is several times faster than torch's.
+    return torch.cat(
+        [p.argmin(1) if p.is_cuda else torch.from_numpy(p.numpy().argmin(1)) for p in parts]
+    )
 
 
 def principal_axes(points: Tensor, count: int) -> Tensor:

@@ -5,7 +5,7 @@ Costs are mean squared differences of standardised features, so the constants ne
 
 from torch import Tensor
 
-from bridgecore.objectives.cells import Cells, distances, nearest
+from bridgecore.objectives.cells import Cells, distances
 
 BLUR = 0.02
 ITERATIONS = 20
@@ -13,6 +13,7 @@ ITERATIONS = 20
 #: mass that only chance put there.
 STRICT, LENIENT = 3.0, 0.2
 REFINEMENTS = 4
+HOPS = 2
 
 
 def sinkhorn(cost: Tensor, rows: Tensor, columns: Tensor, blur: float, penalty: float) -> Tensor:
@@ -37,29 +38,37 @@ def guess_cost(first: Tensor, second: Tensor, to_second: Tensor, to_first: Tenso
     return distances(to_second, second).add_(distances(first, to_first))
 
 
-def prior_cost(first: Cells, second: Cells, pairs: tuple[Tensor, Tensor]) -> Tensor:
-    """Plain distance, except that a known pair ties its two neighbourhoods together."""
+def plain_cost(first: Cells, second: Cells) -> Tensor:
     shared = min(first.centres.shape[1], second.centres.shape[1])
-    cost = distances(first.centres[:, :shared], second.centres[:, :shared])
+    return distances(first.centres[:, :shared], second.centres[:, :shared])
+
+
+def ties(first: Cells, second: Cells, pairs: tuple[Tensor, Tensor]) -> Tensor:
+    """1 for two cells that lie around the two ends of a known pair, else 0."""
     if not len(pairs[0]):
-        return cost
-    near = [
-        (distances(ends, cells.centres) <= cells.radius)
-        .float()
-        .scatter_(1, nearest(ends, cells.centres)[:, None], 1)
-        for cells, ends in zip((first, second), pairs, strict=True)
-    ]
-    tied = (near[0].T @ near[1]).clamp_(max=1)
-    return (1 - tied) * (cost + tied.amax(1, keepdim=True) + tied.amax(0))
+        return first.centres.new_zeros(1, 1)
+    return (_vouched(first, pairs[0]).T @ _vouched(second, pairs[1])).clamp_(max=1)
 
 
-def match(first: Cells, second: Cells, cost: Tensor) -> tuple[Tensor, float]:
+def _vouched(cells: Cells, ends: Tensor) -> Tensor:
+    """For each end of a pair, the cells that it speaks for: those within a few hops, unless
+    another pair is clearly nearer to them."""
+    gaps = distances(ends, cells.centres)
+    near = (gaps <= cells.radius).float().scatter_(1, gaps.argmin(1, keepdim=True), 1)
+    adjacent = (distances(cells.centres, cells.centres) <= cells.radius).float()
+    for _ in range(HOPS):
+        near = near @ adjacent + near
+    return ((near > 0) & (gaps <= gaps.amin(0) + cells.radius / 2)).float()
+
+
+def match(first: Cells, second: Cells, cost: Tensor, tied: Tensor) -> tuple[Tensor, float]:
     """A plan for `cost`, refined until neighbouring cells agree on their partners.
 
-    Also returns the plan's mean cost, as a share of that of pairing at random.
+    A cell that is tied to some others pays for going elsewhere. Also returns the plan's mean cost, as a share of that of pairing at random.
     """
+    fine = (1 - tied) * (tied.amax(1, keepdim=True) + tied.amax(0))
     # Far outliers would only overflow the potentials.
-    cost = cost.clamp(max=50)
+    cost = cost.clamp(max=50) * (1 - tied) + fine
     plan = sinkhorn(cost, first.mass, second.mass, BLUR, STRICT)
     error = float((plan * cost).sum() / plan.sum())
     closeness = error / max(float(first.mass @ cost @ second.mass), 1e-12)
@@ -69,6 +78,6 @@ def match(first: Cells, second: Cells, cost: Tensor) -> tuple[Tensor, float]:
         plan.clamp_(min=1e-30)
         forward = near @ (plan @ second.centres / plan.sum(1)[:, None])
         backward = far @ (plan.T @ first.centres / plan.sum(0)[:, None])
-        cost = guess_cost(first.centres, second.centres, forward, backward).clamp_(max=50)
+        cost = guess_cost(first.centres, second.centres, forward, backward).clamp_(max=50) + fine
         plan = sinkhorn(cost, first.mass, second.mass, BLUR, LENIENT)
     return plan.clamp_(min=1e-30), closeness

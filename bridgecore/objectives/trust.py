@@ -35,8 +35,6 @@ EXACT = 0.05
 #: Invented pairs come in as the held-out error grows from the first to the second multiple of the
 #: training error.
 MEMORISED = (1.2, 1.6)
-#: A known pair is drawn at least this many times as often as an unpaired sample.
-PAIR_WORTH = 4
 UNVERIFIED = (
     "No correspondence could be verified, because no pair is held out. The model follows the"
     " likeness of the two sides, which need not be their true relation."
@@ -93,7 +91,7 @@ class Trusted(Coupling, name="trusted"):
                     len(step.feed.data.train.unpaired[way.end]),
                     len(step.feed.data.train.pairs),
                 )
-                share *= min(self.most, lone / (lone + PAIR_WORTH * pairs))
+                share *= min(self.most, lone / (lone + pairs))
             step.memory[f"trust.{way.end}"] = torch.tensor([choice, share], dtype=torch.float64)
             step.notes[way.label] = (
                 f"{way.label}: {self._usage(drawn)}. At step {step.index:,}, {why}."

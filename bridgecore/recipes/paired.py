@@ -1,5 +1,7 @@
 """`paired`: our bridge, trained on the revealed pairs alone."""
 
+from dataclasses import replace
+
 from bridgecore.bridges.predictions import Residual
 from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
@@ -9,17 +11,29 @@ from bridgecore.recipes.sizing import size_for
 from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
+#: The noise must hide structure that is spread over many values, so it grows with their number.
+MOST_NOISE = 6.0
+
 
 def paired(data: Supervision) -> Recipe:
-    size, pictures = size_for(data.task), data.task.kind == "image"
-    return Recipe(
-        # A picture's error lies in its low frequencies, which only strong noise can hide.
-        process=Brownian(noise=6.0 if pictures else 1.5, relative=True),
-        prediction=Residual(skip=not pictures),
+    size, length = size_for(data.task), data.task.domains["target"].channels
+    vectors = Recipe(
+        process=Brownian(noise=min(0.75 * length**0.5, MOST_NOISE), relative=True),
+        prediction=Residual(),
         network=size.network,
-        solver=Posterior(steps=4, temperature=0.8) if pictures else Posterior(steps=16, spacing=2),
-        terms=size.on_pairs(Denoising(at_source=0.5) if pictures else Denoising("l2", 0.2, 1.5)),
-        optimiser=Optimisation(lr=5e-3 if pictures else 1e-2, muon=pictures, weight_decay=0.05),
+        solver=Posterior(steps=32, eta=0, spacing=2),
+        terms=size.on_pairs(Denoising(at_source=0.1)),
+        optimiser=Optimisation(lr=1e-2, weight_decay=0.05),
         anchor="linear",
         crop=size.crop,
+    )
+    if data.task.kind == "vector":
+        return vectors
+    return replace(
+        vectors,
+        process=Brownian(noise=MOST_NOISE, relative=True),
+        prediction=Residual(skip=False),
+        solver=Posterior(steps=4, temperature=0.8),
+        terms=size.on_pairs(Denoising(at_source=0.5)),
+        optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05),
     )

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from bridgecore.data.domains import SIDES, Task
 from bridgecore.devices import pick_device
 from bridgecore.networks import MLP, UNet
@@ -28,9 +26,7 @@ def size_for(task: Task) -> Sizing:
     crop = 256 if gpu else 128
     channels = max(task.domains[side].channels for side in SIDES)
     if task.kind == "vector":
-        width = (
-            128 if channels <= 8 else int(np.clip(2 ** np.ceil(np.log2(2 * channels)), 256, 1024))
-        )
+        width = 128 if channels <= 8 else min(max(384, 2 * channels), 1024)
         return Sizing(MLP(width=width), 2048 if gpu else 512, crop)
     side = max(max(window) for window in plan_windows(task, crop).values())
     width = max(128 if gpu else 64, 2 * channels)

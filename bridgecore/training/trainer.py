@@ -68,21 +68,16 @@ class Trainer:
         batch = sum(term.batch for term in self.recipe.active_terms.values())
         return self.validator.evaluations / (3 * batch)
 
-    def step(self) -> None:
-        """One update. It never waits for the device."""
-        index, share = self.progress.step, self.progress.share
-        step = Step(
-            self.translator,
-            self.average,
-            self.feed,
-            self.memory,
-            self._cache,
-            self.progress.notes,
-            self.device,
-            self.seed,
-            index,
-            share,
+    def context(self) -> Step:
+        models, progress = (self.translator, self.average), self.progress
+        state = (self.memory, self._cache, progress.notes)
+        return Step(
+            *models, self.feed, *state, self.device, self.seed, progress.step, progress.share
         )
+
+    def step(self) -> None:
+        """One update."""
+        step = self.context()
         weighted = []
         with self._autocast():
             for name, term in self.recipe.active_terms.items():
@@ -92,9 +87,9 @@ class Trainer:
         total = torch.stack(weighted).sum()
         total.backward()  # type: ignore[no-untyped-call]
         self._losses.setdefault("loss", []).append(total.detach())
-        self.optimiser.step(index, share)
+        self.optimiser.step(step.index, step.progress)
         with torch.no_grad():
-            keep = (index / (index + 1)) ** (self.recipe.averaging + 1)
+            keep = (step.index / (step.index + 1)) ** (self.recipe.averaging + 1)
             torch._foreach_lerp_(self._weights[0], self._weights[1], 1 - keep)
         self.progress.step += 1
 

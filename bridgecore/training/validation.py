@@ -8,6 +8,8 @@ and real samples. The first term fails a model that ignores its input, and the s
 copies it. Neither can tell whether the correspondence is the true one.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -22,7 +24,7 @@ from bridgecore.objectives.feed import Feed, as_points
 from bridgecore.training.setup import fit_codecs
 
 #: Validation must stay a small part of a short run, so it takes this many values a side at most,
-#: and replaces a sampler of more steps than this.
+#: and this many sampling steps.
 MOST_VALUES = 2**21
 MOST_STEPS = 16
 REFERENCE_ROWS = 10_000
@@ -31,7 +33,11 @@ REFERENCE_ROWS = 10_000
 class Validator:
     def __init__(self, feed: Feed, translator: Translator) -> None:
         data, solver = feed.data, translator.blueprint.solver
-        self.solver = solver if solver.steps <= MOST_STEPS else Posterior(steps=MOST_STEPS // 2)
+        if solver.steps > MOST_STEPS:  # only the posterior solver does well with few steps
+            solver = replace(
+                solver if isinstance(solver, Posterior) else Posterior(), steps=MOST_STEPS
+            )
+        self.solver = solver
         # Recipes scale the data differently, but their scores must share a unit.
         self.units = {}
         for side, codec in fit_codecs(data, data.train).items():

@@ -1,0 +1,129 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+
+from bridgecore.cli.main import main
+from bridgecore.data.store import write_store
+from bridgecore.data.synthetic import Synthetic
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+# Small models gain nothing from threads, and suffer badly when the machine is busy.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
+    os.environ.pop(name, None)
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns what it printed."""
+
+    def run(*arguments):
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must fail with one line, and returns that line."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        error = capsys.readouterr().err
+        assert stop.value.code
+        assert error.startswith("error: ")
+        assert error.count("\n") == 1
+        return error
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs Python in a new process, with its environment's programs on PATH."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def run(*arguments, cwd, check=True, **variables):
+        command, env = [sys.executable, *map(str, arguments)], os.environ | {"PATH": path}
+        done = subprocess.run(command, cwd=cwd, env=env | variables, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory):
+    """Makes a small benchmark store, once for each set of options."""
+    folder = tmp_path_factory.mktemp("stores")
+
+    def make(classes=6, geometry="aligned", rows=3000, test_rows=1000):
+        path = folder / f"{classes}-{geometry}-{rows}-{test_rows}.h5"
+        if not path.exists():
+            write_store(path, Synthetic(classes, geometry, rows, test_rows, seed=7).generate())
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def blocks():
+    """Draws pictures of sharp coloured rectangles."""
+
+    def draw(count, height=32, width=32, seed=0):
+        rng = np.random.default_rng(seed)
+        pictures = np.empty((count, height, width, 3), np.uint8)
+        for picture in pictures:
+            picture[:] = rng.integers(256, size=3)
+            for _ in range(4):
+                top, left = rng.integers(height), rng.integers(width)
+                picture[top : top + height // 2, left : left + width // 2] = rng.integers(
+                    256, size=3
+                )
+        return pictures
+
+    return draw
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Saves pictures in a new folder, under the given names or else their numbers."""
+
+    def save(name, pictures, names=None):
+        for number, picture in enumerate(pictures):
+            path = tmp_path / name / (names[number] if names else f"{number}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(picture).save(path)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def array(tmp_path):
+    def save(name, values):
+        np.save(tmp_path / f"{name}.npy", values)
+        return tmp_path / f"{name}.npy"
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def shared():
+    path = Path(__file__).parents[2] / "shared" / "data"
+    if not path.exists():
+        pytest.skip("the real datasets are absent")
+    return path

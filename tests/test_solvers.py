@@ -1,0 +1,125 @@
+"""Solvers against the exact denoiser of a Gaussian target."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from bridgecore.bridges.noise import SampleNoise
+from bridgecore.bridges.processes import Brownian, Process, VarianceExploding, VariancePreserving
+from bridgecore.bridges.solvers import Direct, EulerMaruyama, HybridHeun, Posterior, Walk, rollout
+from bridgecore.objectives.cycles import mirrored_noise
+
+MEAN, DEVIATION, SOURCE = 0.8, 0.4, -0.5
+
+
+def exact_walk(process, count, calls=None):
+    generator = torch.Generator().manual_seed(0)
+    source = torch.full((count,), SOURCE, dtype=torch.float64)
+
+    def denoise(state, t):
+        if calls is not None:
+            calls.append(float(t))
+        a, b, c = process.weights(t)
+        gain = b * DEVIATION**2 / ((b * DEVIATION) ** 2 + c**2 + 1e-300)
+        return MEAN + gain * (state - a * source - b * MEAN)
+
+    return Walk(process, source, denoise, lambda: torch.randn(count, generator=generator).double())
+
+
+def solve(solver, walk, steps):
+    return list(rollout(solver, walk, solver.times(walk.process, steps)))[-1]
+
+
+@pytest.mark.parametrize("name", Process.table)
+@pytest.mark.parametrize(
+    ("solver", "steps"),
+    [
+        (Posterior(spacing=3), 300),
+        (Posterior(eta=0, spacing=3), 150),
+        (Posterior(eta=0, order=2, spacing=3), 60),
+        (Posterior(eta=0, order=3, spacing=3), 60),
+        (HybridHeun(), 150),
+        (EulerMaruyama(), 500),
+    ],
+    ids=str,
+)
+def test_solvers_draw_the_target_distribution(name, solver, steps):
+    process = VarianceExploding(noise=3) if name == "ve" else Process.table[name]()
+    samples = solve(solver, exact_walk(process, 8000), steps)
+    assert float(samples.mean()) == pytest.approx(MEAN, abs=0.02)
+    assert float(samples.std()) == pytest.approx(DEVIATION, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("solver", "order"),
+    [(Posterior(eta=0), 1), (Posterior(eta=0, order=2), 2), (HybridHeun(churn=0), 2)],
+    ids=str,
+)
+def test_deterministic_solvers_converge_at_their_order(solver, order):
+    assert math.log2(flow_error(solver, 200) / flow_error(solver, 400)) == pytest.approx(
+        order, abs=0.3
+    )
+
+
+def test_the_third_order_beats_the_second():
+    third, second = (flow_error(Posterior(eta=0, order=order), 40, True) for order in (3, 2))
+    assert third < second / 5
+
+
+def flow_error(solver, steps, warm=False):
+    """The probability flow keeps a state's quantile, which gives the exact solution."""
+    process = VariancePreserving()
+
+    def exact(t):
+        a, b, c = process.weights(t)
+        return (a * SOURCE + b * MEAN + ((b * DEVIATION) ** 2 + c**2).sqrt()).view(1)
+
+    walk, times = exact_walk(process, 1), torch.linspace(0.8, 0.2, steps + 1, dtype=torch.float64)
+    state = exact(times[0])
+    for index in range(steps):
+        state = solver.step(walk, state, times[index], times[index + 1])
+        if warm and index < 2:  # the first steps have too little history for the full order
+            state = exact(times[index + 1])
+    return abs(float(state - exact(times[-1])))
+
+
+@pytest.mark.parametrize(
+    ("solver", "evaluations"),
+    [
+        (HybridHeun(), 119),
+        (HybridHeun(churn=0), 79),
+        (Posterior(eta=0, order=3), 40),
+        (Direct(), 1),
+    ],
+    ids=str,
+)
+def test_forty_steps_take_the_papers_number_of_evaluations(solver, evaluations):
+    calls = []
+    solve(solver, exact_walk(VariancePreserving(), 1, calls), 40)
+    assert len(calls) == evaluations
+
+
+@pytest.mark.parametrize("solver", [Posterior(), EulerMaruyama(), HybridHeun()], ids=str)
+def test_one_step_gives_the_mean(solver):
+    assert float(solve(solver, exact_walk(Brownian(), 1), 1)) == pytest.approx(MEAN, abs=1e-3)
+
+
+def test_mirrored_noise_retraces_a_path():
+    process, times = Brownian(), torch.tensor([1, 0.8, 0.5, 0.2, 0], dtype=torch.float64)
+    ends = torch.tensor([[-1.0], [2.0]], dtype=torch.float64)
+    noises = list(torch.tensor([[0.3], [-1.2], [0.9]], dtype=torch.float64))
+    replay, mirrored = iter(noises), mirrored_noise(process, times, noises)
+    there = Walk(process, ends[0], lambda state, t: ends[1], lambda: next(replay))
+    back = Walk(process, ends[1], lambda state, t: ends[0], lambda: mirrored(ends[0]))
+    out, home = (torch.cat(list(rollout(Posterior(), walk, times))[:-1]) for walk in (there, back))
+    torch.testing.assert_close(home, out.flip(0))
+
+
+def test_noise_keyed_by_samples_is_standard_and_independent():
+    noise = SampleNoise(np.arange(20_000.0)[:, None], seed=0, draw=0, device=torch.device("cpu"))
+    draws = torch.cat([noise(torch.zeros(20_000, 3)) for _ in range(2)], 1).numpy()
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    assert np.abs(np.corrcoef(draws.T) - np.eye(6)).max() < 0.03
