@@ -15,7 +15,7 @@ test: setup
 	pytest
 
 acceptance: setup
-	pytest tests/acceptance
+	pytest -s tests/acceptance
 
 lint: setup
 	ruff check .

@@ -121,7 +121,7 @@ def _join(where: str, key: object) -> str:
 def describe(value: Any) -> Any:
     """The JSON-like data from which `build` makes `value` again."""
     if dataclasses.is_dataclass(value):
-        name = {"name": value.name} if isinstance(value, Choice) else {}
+        name: dict[str, Any] = {"name": value.name} if isinstance(value, Choice) else {}
         keys = (field.name for field in dataclasses.fields(value))
         return name | {key: describe(getattr(value, key)) for key in keys}
     if isinstance(value, Mapping):

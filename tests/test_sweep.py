@@ -71,7 +71,8 @@ import json, numpy as np, mlflow.pyfunc
 served = mlflow.pyfunc.load_model("models:/toy@champion").predict(np.array({values}))
 import bridgecore
 assert "code" in bridgecore.__file__
-print(json.dumps([served.tolist(), bridgecore.load("models:/toy@rho-1").translate({values}).tolist()]))
+ours = bridgecore.load("models:/toy@rho-1").translate({values})
+print(json.dumps([served.tolist(), ours.tolist()]))
 """
     expected = models[manifest.winners[1].trial].translate(values)
     for outputs in json.loads(python("-c", script, cwd=project).stdout):

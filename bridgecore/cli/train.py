@@ -5,6 +5,7 @@ import sys
 import time
 from argparse import Namespace
 from threading import Event
+from typing import Never
 
 from tqdm import tqdm
 
@@ -47,7 +48,7 @@ def run(options: Namespace) -> None:
 
 class _Display:
     def __init__(self) -> None:
-        self.bar: tqdm[None] | None = None  # type: ignore[type-var]
+        self.bar: tqdm[Never] | None = None
         self.logged = time.monotonic()
 
     def __call__(self, trainer: Trainer) -> None:

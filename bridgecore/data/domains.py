@@ -28,7 +28,7 @@ class Direction(Enum):
 
     @property
     def opposite(self) -> "Direction":
-        return Direction((self.end, self.start))
+        return Direction.REVERSE if self is Direction.FORWARD else Direction.FORWARD
 
 
 @dataclass(frozen=True)

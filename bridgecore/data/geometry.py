@@ -35,7 +35,7 @@ def describe_task(
         )
 
     if "guide" in sizes:
-        for row in np.flatnonzero((sizes["guide"] != sizes["source"]).any(1)):
+        for row in np.flatnonzero((sizes["guide"] != sizes["source"]).any(1)).tolist():
             raise refuse(row, "guide", row, "a guide must have its source's size")
     if len(pairs):
         ends = np.stack([sizes[side][pairs[:, at]] for at, side in enumerate(SIDES)], 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from bridgecore.data.domains import cast, check_sample_type
 from bridgecore.errors import BridgecoreError
@@ -25,7 +25,7 @@ def read_picture(path: Path) -> np.ndarray:
                 # Pillow would silently drop the low byte.
                 raise BridgecoreError("16-bit colour is not supported in this format; use .npy")
             picture = ImageOps.exif_transpose(file)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise BridgecoreError("not a readable picture") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise BridgecoreError(f"unreadable picture ({error})") from error
@@ -50,7 +50,9 @@ def square(picture: np.ndarray, size: int) -> np.ndarray:
     planes = centre.reshape(side, side, -1).transpose(2, 0, 1)
     planes = planes if picture.dtype == np.uint8 else planes.astype(np.float32)
     resized = [Image.fromarray(p).resize((size, size), Image.Resampling.BICUBIC) for p in planes]
-    values = np.stack(resized, -1).reshape(size, size, *picture.shape[2:])
+    values = np.dstack([np.asarray(plane) for plane in resized]).reshape(
+        size, size, *picture.shape[2:]
+    )
     return values if values.dtype == picture.dtype else cast(values, picture.dtype.name)
 
 

@@ -151,7 +151,11 @@ def _splits(
     # A value that recurs all over the data, such as a blank frame or a class code, is no copy.
     counts = Counter(keys)
     copies = [key if counts[key] <= max(4, len(keys) / 50) else None for key in keys]
-    links = [paired, *map(links_between_equals, (groups["source"] + groups["target"], copies))]
+    links = [
+        paired,
+        links_between_equals(groups["source"] + groups["target"]),
+        links_between_equals(copies),
+    ]
     strata = np.repeat([1, 2], [sources, targets])
     strata[paired] = 0
     units = components(sources + targets, np.concatenate(links))

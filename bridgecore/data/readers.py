@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -70,13 +71,13 @@ class Collection:
             while len(chunk := rows[start : start + count]):
                 loaded = dict(zip(chunk, pool.map(self._load, chunk), strict=True))
                 self.problems |= {r: item for r, item in loaded.items() if isinstance(item, str)}
-                good = {row: item for row, item in loaded.items() if not isinstance(item, str)}
-                numbers, items = np.array(list(good)), list(good.values())
-                kinds = [(item.dtype.num, item.ndim, *item.shape, 1, 1, 1)[:5] for item in items]
-                for run in runs(kinds, most=2**62):
-                    yield numbers[run], np.stack(items[run])
-                start += count
-                count = int(np.clip(2**24 // max((item.size for item in items), default=1), 2, 64))
+                good = [(row, item) for row, item in loaded.items() if not isinstance(item, str)]
+                for _, alike in groupby(good, lambda entry: (entry[1].dtype, entry[1].shape)):
+                    numbers, items = zip(*alike, strict=True)
+                    yield np.array(numbers), np.stack(items)
+                # Large files are read a few at a time, to bound the memory.
+                largest = max((item.size for _, item in good), default=1)
+                start, count = start + count, min(max(2**24 // largest, 2), 64)
 
     def _load(self, row: int) -> np.ndarray | str:
         file = self.file(row)

@@ -1,6 +1,6 @@
 """Many samples in one flat array, whether or not they share a size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
@@ -40,9 +40,8 @@ class Samples:
         return (rows[run] for run in runs(self.shapes[rows]))
 
 
-def runs(shapes: np.ndarray | Sequence[tuple[int, ...]], most: int = 2**22) -> Iterator[slice]:
+def runs(shapes: np.ndarray, most: int = 2**22) -> Iterator[slice]:
     """Slices of consecutive equal shapes, each with at most `most` values or one sample."""
-    shapes = np.asarray(shapes, np.int64)
     edges = [0, *(np.flatnonzero((shapes[1:] != shapes[:-1]).any(-1)) + 1), len(shapes)]
     for start, stop in pairwise(edges) if len(shapes) else ():
         count = max(1, most // int(shapes[start].prod()))

@@ -41,7 +41,7 @@ def against_pairs(
                 legend[method] = axes.errorbar(x, y, half, fmt="o-", color=f"C{number}", capsize=3)
         for (name, scores), style in zip(controls.items(), cycle(("--", ":", "-."))):
             if metric in scores and (name != "mean target" or len(controls) < 3):
-                legend[name] = axes.axhline(scores[metric], color="grey", linestyle=style)  # type: ignore[assignment]
+                legend[name] = axes.axhline(scores[metric], color="grey", linestyle=style)
         axes.set_xticks(range(len(shares)), [f"{rho:g}\n({pairs:,})" for rho, pairs in shares])
         axes.set(xlabel="ρ (pairs)", xlim=(-0.4, len(shares) - 0.6))
         title, arrow = METRICS[metric].title, "↑" if METRICS[metric].higher_is_better else "↓"

@@ -22,23 +22,20 @@ _KEY = "bridgecore.key"
 
 
 def connect(create: bool) -> MlflowClient:
-    """MLFLOW_TRACKING_URI if it is set. Otherwise the nearest `mlflow.db`, from here upwards."""
+    """MLFLOW_TRACKING_URI if it is set, and otherwise `mlflow.db` in the working folder.
+
+    Without `create`, the nearest `mlflow.db` above the working folder will do too.
+    """
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return MlflowClient(uri)
-    folder = _embedded_folder()
-    if not create and not (folder / DATABASE).exists():
+    candidates = (folder / DATABASE for folder in (Path.cwd(), *Path.cwd().parents))
+    if (database := next((path for path in candidates if create or path.exists()), None)) is None:
         raise BridgecoreError(
-            f"no {DATABASE} in {folder} or above; run this where the sweep ran, or set"
+            f"no {DATABASE} in {Path.cwd()} or above; run this where the sweep ran, or set"
             " MLFLOW_TRACKING_URI"
         )
-    uri = f"sqlite:///{folder / DATABASE}"
-    return MlflowClient(uri, uri)
-
-
-def _embedded_folder() -> Path:
-    here = Path.cwd()
-    return next((each for each in (here, *here.parents) if (each / DATABASE).exists()), here)
+    return MlflowClient(f"sqlite:///{database}", f"sqlite:///{database}")
 
 
 class Tracker:
@@ -96,7 +93,7 @@ class Tracker:
     def _experiment(self, name: str) -> str:
         if (found := self.client.get_experiment_by_name(name)) is None:
             embedded = not os.environ.get("MLFLOW_TRACKING_URI")
-            location = (_embedded_folder() / "mlruns" / name).as_uri() if embedded else None
+            location = (Path.cwd() / "mlruns" / name).as_uri() if embedded else None
             return str(self.client.create_experiment(name, location))
         if found.lifecycle_stage != "active":
             raise BridgecoreError(f"MLflow's experiment '{name}' was deleted; pick another name")
@@ -105,7 +102,7 @@ class Tracker:
     def _open(self, name: str, key: str, tags: dict[str, str]) -> Run:
         for run in self.client.search_runs([self.experiment], f"tags.`{_KEY}` = '{key}'"):
             self.client.update_run(run.info.run_id, "RUNNING")
-            return run  # type: ignore[no-any-return]
+            return run
         return self.client.create_run(self.experiment, None, self.tags | tags | {_KEY: key}, name)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -41,7 +42,7 @@ class Sweep:
         """Each request, with the grid's values that it takes."""
         grid = {key: v if isinstance(v, list) else [v] for key, v in flatten(self.grid).items()}
         seeds = range(self.seed, self.seed + min(self.seeds, MOST_TRIALS + 1))
-        axes = (dict.fromkeys(self.rho), dict.fromkeys(self.methods), seeds, *grid.values())
+        axes: list[Iterable[Any]] = [self.rho, self.methods, seeds, *grid.values()]
         cells = list(itertools.islice(itertools.product(*axes), MOST_TRIALS + 1))
         if not 0 < len(cells) <= MOST_TRIALS:
             raise BridgecoreError(f"a sweep must have from 1 to {MOST_TRIALS:,} trials")

@@ -14,7 +14,6 @@ from ray import tune
 
 from bridgecore.data.splits import Split
 from bridgecore.data.store import open_store
-from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.previews import preview
 from bridgecore.experiments.cluster import local_cluster
 from bridgecore.experiments.trials import Trial
@@ -54,10 +53,8 @@ class Listener(tune.Callback):
         self.end(self.trials[trial.config["index"]], None)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        error = trial.get_ray_actor_error() or trial.get_pickled_error()
-        cause = getattr(error, "cause", error)
-        text = str(cause) if isinstance(cause, BridgecoreError) else repr(cause)
-        self.end(self.trials[trial.config["index"]], text)
+        cause = str(trial.get_error()).strip().splitlines()[-1]  # the end of its traceback
+        self.end(self.trials[trial.config["index"]], cause.split("BridgecoreError: ")[-1])
 
 
 def run_trials(data: Path, out: Path, listener: Listener) -> None:
@@ -65,7 +62,7 @@ def run_trials(data: Path, out: Path, listener: Listener) -> None:
     trials = listener.trials
     with local_cluster() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
+        resources = ray.cluster_resources()
         cores, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
         # Ray counts the machine's cores, even those that this process may not use.
         usable = min(cores, len(os.sched_getaffinity(0))) if sys.platform == "linux" else cores

@@ -63,7 +63,7 @@ def _compare(
 ) -> str:
     gain = _signed(metric, one[0] - other[0])
     if one[1] is None or other[1] is None:
-        return f"{'ahead of' if gain > 0 else 'not ahead of'} (on one seed)"
+        return "ahead, on one seed, of" if gain > 0 else "not ahead, on one seed, of"
     if abs(gain) <= math.hypot(one[1], other[1]):
         return "within seed noise of"
     return "better than" if gain > 0 else "worse than"

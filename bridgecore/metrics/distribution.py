@@ -51,4 +51,4 @@ def content_accuracy(outputs: Tensor, labels: Tensor, known: Tensor, known_label
 
 
 def _blocks(rows: Tensor, against: Tensor) -> tuple[Tensor, ...]:
-    return rows.split(max(1, _BLOCK_VALUES // len(against)))
+    return torch.split(rows, max(1, _BLOCK_VALUES // len(against)))

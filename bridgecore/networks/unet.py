@@ -38,7 +38,7 @@ class UNet(Design, name="unet"):
             raise BridgecoreError("network.multipliers must give every level a channel")
 
     def create(self, ports: Ports) -> Network:
-        return _UNet(self, ports).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        return _UNet(self, ports).to(memory_format=torch.channels_last)
 
 
 class _Features(NamedTuple):

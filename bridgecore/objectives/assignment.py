@@ -25,6 +25,7 @@ class Assignment(Teacher, name="assignment"):
     """Known pairs tie their surroundings together. Plain distance decides the rest."""
 
     title = "whole-set assignment"
+    takes = ("vector",)
     cells: Count = 2048
 
     def refresh(self, step: Step) -> None:
@@ -54,7 +55,7 @@ class Assignment(Teacher, name="assignment"):
             step.memory[f"{self.name}.{side}"] = torch.searchsorted(sums, levels).int()
         if not len(step.feed.data.train.pairs):
             step.notes[self.name] = (
-                f"Matched samples are {closeness:.0%} as far apart as random ones, in squared terms."
+                f"The squared distance of matches is {closeness:.0%} of that of random pairs."
             )
 
 

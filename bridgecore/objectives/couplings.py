@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import torch
 
-from bridgecore.data.domains import SIDES, Direction
+from bridgecore.data.domains import SIDES, Direction, Task
 from bridgecore.objectives.cells import distances
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch
@@ -15,6 +15,9 @@ from bridgecore.settings import Choice
 class Coupling(Choice):
     #: Whether it draws on revealed pairs alone.
     paired: ClassVar[bool] = False
+
+    def check(self, task: Task) -> None:
+        """Refuse a task that it cannot serve."""
 
     def draw(self, step: Step, direction: Direction, count: int) -> Batch:
         raise NotImplementedError

@@ -45,7 +45,8 @@ class Cycle(Objective, name="cycle"):
             return noises[-1]
 
         outward = list(rollout(Posterior(), there.walk(batch.given(direction), recorded), times))
-        start, noise = batch.sides[direction.start], recorded
+        start = batch.sides[direction.start]
+        noise: Callable[[Tensor], Tensor] = step.noise
         if self.shared_noise and outward[-1].shape == start.shape:
             noise = mirrored_noise(there.process, times, noises)
         given = Given(outward[-1], None, batch.mirrored)

@@ -54,7 +54,7 @@ def as_points(latents: Tensor, count: int = 2048) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     rows = patches(latents.cpu(), math.ceil(count / len(latents)), generator)
     planes = rows.unflatten(1, (latents.shape[1], -1))
-    points = (3 * planes - 2 * planes.mean(2, keepdim=True)).flatten(1)
+    points: Tensor = (3 * planes - 2 * planes.mean(2, keepdim=True)).flatten(1)
     return points[torch.randperm(len(points), generator=generator)]
 
 

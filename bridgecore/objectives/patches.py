@@ -21,6 +21,7 @@ FEATURES = 32
 @dataclass(frozen=True)
 class PatchMatching(Resampling, name="patches"):
     title = "patch matching"
+    takes = ("image",)
 
     def invent(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
         def create() -> _Bank:

@@ -18,6 +18,8 @@ from bridgecore.settings import Choice, Steps
 class Teacher(Choice):
     #: How reports name it.
     title: ClassVar[str]
+    #: The kinds of sample that it works on.
+    takes: ClassVar[tuple[str, ...]] = ("vector", "image")
 
     def refresh(self, step: Step) -> None:
         """Catch up with the model. Called before each review of the teachers."""

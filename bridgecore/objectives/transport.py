@@ -64,7 +64,8 @@ def _vouched(cells: Cells, ends: Tensor) -> Tensor:
 def match(first: Cells, second: Cells, cost: Tensor, tied: Tensor) -> tuple[Tensor, float]:
     """A plan for `cost`, refined until neighbouring cells agree on their partners.
 
-    A cell that is tied to some others pays for going elsewhere. Also returns the plan's mean cost, as a share of that of pairing at random.
+    A cell that is tied to some others pays for going elsewhere. Also returns the plan's mean
+    cost, as a share of that of pairing at random.
     """
     fine = (1 - tied) * (tied.amax(1, keepdim=True) + tied.amax(0))
     # Far outliers would only overflow the potentials.

@@ -42,6 +42,8 @@ def resolve(request: Request, data: Supervision) -> Recipe:
         raise BridgecoreError(f"network '{recipe.network.name}' does not take {data.task.kind}s")
     if not recipe.active_terms:
         raise BridgecoreError("every term has weight 0, so there is nothing to train")
+    for term in recipe.active_terms.values():
+        term.coupling.check(data.task)
     guided = "guide" in data.task.domains
     if guided and not recipe.pairs_only:
         raise BridgecoreError(f"method '{request.method}' takes no guide; use --method auto")

@@ -1,4 +1,4 @@
-"""`ot-cfm`: flow matching with minibatch optimal transport (Tong et al., 2024). It uses no pairs."""
+"""`ot-cfm`: flow matching with minibatch optimal transport (Tong et al., 2024)."""
 
 from dataclasses import replace
 

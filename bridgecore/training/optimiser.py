@@ -98,7 +98,7 @@ class Optimiser:
 def orthogonalised(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     """Push a matrix's singular values towards 1, by Newton–Schulz iteration."""
     wide = len(matrix) <= matrix.shape[1]
-    x = (matrix / (matrix.norm() + 1e-30)).to(dtype)
+    x: Tensor = (matrix / (matrix.norm() + 1e-30)).to(dtype)
     for turn in range(4):
         gram = x @ x.T if wide else x.T @ x
         if turn == 0:  # a tighter bound on the largest value than x's own norm, so one turn fewer

@@ -69,10 +69,17 @@ class Trainer:
         return self.validator.evaluations / (3 * batch)
 
     def context(self) -> Step:
-        models, progress = (self.translator, self.average), self.progress
-        state = (self.memory, self._cache, progress.notes)
         return Step(
-            *models, self.feed, *state, self.device, self.seed, progress.step, progress.share
+            self.translator,
+            self.average,
+            self.feed,
+            self.memory,
+            self._cache,
+            self.progress.notes,
+            self.device,
+            self.seed,
+            self.progress.step,
+            self.progress.share,
         )
 
     def step(self) -> None:
@@ -85,7 +92,7 @@ class Trainer:
                     weighted.append(term.weight * loss)
                     self._losses.setdefault(f"loss/{name}/{way.label}", []).append(loss.detach())
         total = torch.stack(weighted).sum()
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         self._losses.setdefault("loss", []).append(total.detach())
         self.optimiser.step(step.index, step.progress)
         with torch.no_grad():
