@@ -1,27 +1,29 @@
 # `make` sets everything up and runs the pipeline. `make test` runs the tests.
 PYTHON ?= python3
 UV_VERSION := 0.14.0
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+BIN := .venv/bin
+# DVC's stages find their Python on PATH.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: repro setup test lint acceptance
 
 repro: setup
-	python -m stages check
-	dvc repro
+	$(BIN)/python -m stages check
+	$(BIN)/dvc repro
 
 setup: .venv/.synced
 
 test: setup
-	pytest
+	$(BIN)/pytest
 
 acceptance: setup
-	pytest -s tests/acceptance
+	$(BIN)/pytest -s tests/acceptance
 
 lint: setup
-	ruff check .
-	ruff format --check .
-	mypy
-	lint-imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # uv lives in the checkout, so that nothing is installed system-wide.
 .uv/bin/uv:

@@ -202,3 +202,9 @@ def test_parallel_readers_get_the_right_rows(synthetic, method):
     with multiprocessing.get_context(method).Pool(2) as pool:
         for store in pool.map(open_store, [synthetic()] * 2):
             np.testing.assert_array_equal(store.samples["target"].values, expected)
+
+
+def test_a_pairs_file_written_by_numpy_is_read(prepare, array, tmp_path):
+    path, pairs = array("x", np.arange(40.0).reshape(20, 2)), [[0, 12], [19, 3]]
+    np.savetxt(tmp_path / "p.csv", pairs, delimiter=",", header="source,target")
+    assert prepare(path, path, tmp_path / "p.csv").pairs.tolist() == pairs

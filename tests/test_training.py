@@ -21,6 +21,7 @@ from bridgecore.recipes.launch import train
 from bridgecore.training.optimiser import Optimisation, Optimiser, orthogonalised
 from bridgecore.training.runs import CHECKPOINT, Request, read_progress
 from bridgecore.training.trainer import Trainer
+from bridgecore.training.validation import improves
 
 
 def train_until(data, out, request, last):
@@ -112,10 +113,18 @@ def test_the_saved_model_is_the_average_at_the_best_validation(synthetic, tmp_pa
     scores = {
         e["step"]: e["validation/forward"] for e in progress.history if "validation/forward" in e
     }
-    best = min(scores, key=scores.get)
-    assert progress.best_steps["forward"] == best < 400
+    best = progress.best_steps["forward"]
+    assert scores[best] < scores[400]
     saved = bridgecore.load(tmp_path).translator.bridge(Direction.FORWARD)
     assert saved.network.head.weight.equal(averages[best])
+
+
+def test_a_few_lucky_samples_do_not_keep_an_early_model():
+    early = torch.ones(100)
+    assert improves(early - 0.01, early)
+    assert not improves(early + 0.01, early)
+    assert improves(torch.cat([early[:90] - 0.1, early[90:] + 1]), early)
+    assert not improves(torch.cat([early[:70] - 0.1, early[70:] + 1]), early)
 
 
 def test_divergence_stops_with_the_cause_and_keeps_the_checkpoint(synthetic, tmp_path, refused):

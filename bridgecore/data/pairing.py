@@ -1,5 +1,6 @@
 """Which source goes with which target, and which samples belong together."""
 
+import math
 import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
@@ -27,9 +28,10 @@ class Index:
 
     def find(self, text: str) -> int | None:
         if self.collection.array is not None:
-            # Data frames write 3 as 3.0 once the column has a gap.
-            number = re.fullmatch(r"([0-9]{1,18})(\.0)?", text)
-            return int(number[1]) if number and int(number[1]) < len(self.collection) else None
+            # Data frames write 3 as 3.0, and NumPy as 3.000e+00. But 3.000 could be thousands.
+            whole = re.fullmatch(r"[0-9]{1,15}(\.0|(\.[0-9]*)?[eE]\+?[0-9]{1,2})?", text)
+            row = float(text) if whole else math.inf
+            return int(row) if row < len(self.collection) and row.is_integer() else None
         name = fold(text).removeprefix("./")
         # A name may also be written from outside the folder: `photos/a.png` for `a.png`.
         inside = f"/{name}".rpartition(f"/{fold(self.collection.path.absolute().name)}/")[2]
@@ -110,10 +112,11 @@ def _from_file(path: Path, source: Collection, target: Collection) -> list[tuple
     for line, *cells in read_table(path, ("source", "target")):
         rows = []
         for index, cell in zip(indices, cells, strict=True):
-            if cell and (row := index.find(cell)) is None:
+            row = index.find(cell) if cell else None
+            if cell and row is None:
                 where = index.collection.path
                 raise BridgecoreError(f"{path} line {line}: '{cell}' is not in {where}")
-            rows += [row] if cell and row is not None else []
+            rows += [] if row is None else [row]
         if len(rows) == 2:  # a row with one cell lists an unpaired sample
             pairs.append((rows[0], rows[1]))
     if not pairs:

@@ -142,7 +142,7 @@ def stem(name: str) -> str:
 
 def fold(name: str) -> str:
     """A name without the differences that operating systems introduce."""
-    return unicodedata.normalize("NFC", name.strip().replace("\\", "/")).casefold()
+    return unicodedata.normalize("NFKC", name.strip().replace("\\", "/")).casefold()
 
 
 def _is_npy(path: Path) -> bool:

@@ -14,7 +14,7 @@ def read_table(path: Path, columns: tuple[str, str]) -> list[tuple[int, str, str
     for delimiter in ",;\t|":
         rows = _rows(path, text, delimiter)
         for at, (_, cells) in enumerate(rows):
-            header = [cell.lower() for cell in cells]
+            header = [cell.lower().lstrip("# ") for cell in cells]
             if set(columns) <= set(header):
                 if any(header.count(name) > 1 for name in columns):
                     raise BridgecoreError(f"{path}: the header names a column twice")

@@ -15,7 +15,7 @@ def against_pairs(
     cells: list[Cell],
     controls: dict[str, dict[str, float]],
     metrics: list[str],
-    steps: dict[str, int | None],
+    steps: dict[str, int],
 ) -> bytes:
     """Each metric against the revealed pairs: a line per method, a level per control.
 

@@ -31,6 +31,7 @@ def write_report(evaluation: Path, page: Path) -> None:
     environment.filters["shown"] = format
     metric, steps = verdicts.headline(results)
     charted = [name for name in CHARTED if name in present][:3]
+    at_one_step = dict.fromkeys(verdicts.AGAINST_THE_TRUTH, 1)
     html = environment.get_template("report.html").render(
         results=results,
         cells=cells,
@@ -38,7 +39,7 @@ def write_report(evaluation: Path, page: Path) -> None:
         headline=METRICS[metric].title + (" at one step" if steps else " at the default steps"),
         against_controls=verdicts.against_controls(results),
         worth_of_pairs=verdicts.worth_of_pairs(results),
-        chart=charts.against_pairs(cells, results.controls, charted, {metric: steps}),
+        chart=charts.against_pairs(cells, results.controls, charted, at_one_step),
         curves=charts.learning_curves(cells),
         pictures=[picture_path(evaluation, cell).read_bytes() for cell in cells],
     )

@@ -6,6 +6,8 @@ from itertools import pairwise
 from bridgecore.experiments.results import Cell, Results
 from bridgecore.metrics.catalogue import METRICS
 
+AGAINST_THE_TRUTH = ("psnr", "ssim", "mse")
+
 
 def headline(results: Results) -> tuple[str, int | None]:
     """The metric that verdicts use, and its step count; None is each model's default.
@@ -15,7 +17,7 @@ def headline(results: Results) -> tuple[str, int | None]:
     """
     available = results.cells()[0].first.scores["1"]
     metric = next(name for name in ("accuracy", "psnr", "mse", "swd") if name in available)
-    return metric, 1 if metric in ("psnr", "mse") else None
+    return metric, 1 if metric in AGAINST_THE_TRUTH else None
 
 
 def against_controls(results: Results) -> list[str]:

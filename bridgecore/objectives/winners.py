@@ -46,6 +46,8 @@ class WinnerTakesAll(Coupling, name="winner-takes-all"):
                 best = (
                     scoring.loss(step, direction, trial).view(count, each).argmin(1).cpu().numpy()
                 )
+            # Older PyTorch would reuse the weights just cast without gradients.
+            torch.clear_autocast_cache()
         winners = np.arange(count) * each + best
         wins[candidates.ravel()[winners]] += 1
         sides = {start: offered[winners], end: target}

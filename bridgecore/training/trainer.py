@@ -1,7 +1,6 @@
 """The one trainer. It sums a recipe's terms, and knows nothing of methods."""
 
 import copy
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +17,7 @@ from bridgecore.objectives.feed import Feed
 from bridgecore.training.optimiser import Optimiser
 from bridgecore.training.recipe import Recipe
 from bridgecore.training.setup import create_translator
-from bridgecore.training.validation import Validator
+from bridgecore.training.validation import Validator, improves
 
 #: A loss this many times its first value has diverged, even while it is finite.
 DIVERGED = 1e3
@@ -34,7 +33,7 @@ class Progress:
     share: float = 0.0
     validated_at: int = 0
     first_loss: float | None = None
-    #: Per direction, the best validation score so far, and the step that reached it.
+    #: Per direction, the validation score of the best model so far, and its step.
     best_scores: dict[str, float] = field(default_factory=dict)
     best_steps: dict[str, int] = field(default_factory=dict)
     #: What the recipe decided from the data, and why.
@@ -120,12 +119,17 @@ class Trainer:
     def validate(self) -> None:
         with self._autocast():
             scores = self.validator(self.average)
-        for way, score in scores.items():
-            if score < self.progress.best_scores.get(way.label, math.inf):
-                self.progress.best_scores[way.label] = score
+        for way, each in scores.items():
+            key = f"validation.{way.end}"
+            if each.isfinite().all() and (
+                key not in self.memory or improves(each, self.memory[key])
+            ):
+                self.memory[key], self.progress.best_scores[way.label] = each, float(each.mean())
                 self._keep(way)
         if scores:
-            self._record({f"validation/{way.label}": score for way, score in scores.items()})
+            self._record(
+                {f"validation/{w.label}": float(each.mean()) for w, each in scores.items()}
+            )
 
     def settle(self) -> None:
         """Where nothing has been validated, the latest average is the best there is."""

@@ -30,6 +30,17 @@ MOST_STEPS = 16
 REFERENCE_ROWS = 10_000
 
 
+def improves(new: Tensor, old: Tensor) -> bool:
+    """Whether a later model should replace an earlier one, given their scores per sample.
+
+    A few samples that no model can get right may swing the mean by luck. So the later model also
+    wins if it is better on a clear majority, unless its mean is clearly worse.
+    """
+    change, root = new - old, len(new) ** 0.5
+    majority = (change < 0).float().mean() > 0.5 + 0.5 / root
+    return bool(change.mean() < 0 or (majority and change.mean() < 3 * change.std() / root))
+
+
 class Validator:
     def __init__(self, feed: Feed, translator: Translator) -> None:
         data, solver = feed.data, translator.blueprint.solver
@@ -44,7 +55,10 @@ class Validator:
             own = translator.codec(side).scale
             unit = (own / codec.scale.to(own)).nan_to_num(0, 0).float()
             self.units[side] = unit.view(-1, *[1] * len(data.task.source_unit))
-        self.batches, self.references = {}, {}
+        self.batches, self.references, held_out = {}, {}, data.validation
+        self.distinct = {
+            side: len(held_out.pairs) or len(held_out.unpaired[side]) for side in SIDES
+        }
         if len(data.validation.pairs):
             self.batches = dict.fromkeys(
                 SIDES, feed.probe(data.validation.pairs, None, MOST_VALUES)
@@ -63,11 +77,11 @@ class Validator:
         count = max((len(batch.sides[side]) for side, batch in self.batches.items()), default=0)
         return count * self.solver.steps * (4 if self.references else 2)
 
-    def __call__(self, translator: Translator) -> dict[Direction, float]:
-        """Empty when nothing is held out."""
+    def __call__(self, translator: Translator) -> dict[Direction, Tensor]:
+        """A score for each held-out sample, on the CPU. Empty when nothing is held out."""
         return {way: self._score(translator, way) for way in Direction if self.batches}
 
-    def _score(self, translator: Translator, direction: Direction) -> float:
+    def _score(self, translator: Translator, direction: Direction) -> Tensor:
         batch, unit = self.batches[direction.end], self.units[direction.end]
         truth = batch.sides[direction.end]
         noise = StreamNoise(0, truth.device)
@@ -82,7 +96,10 @@ class Validator:
         else:
             given, mismatch = batch.given(direction), 0.0
         draws = [sample(direction, given) * unit for _ in range(2)]
-        return float(energy_score(draws[0], draws[1], truth * unit).mean()) + mismatch
+        scores = energy_score(draws[0], draws[1], truth * unit).cpu() + mismatch
+        # A probe repeats its samples if they are few.
+        count = min(len(scores), self.distinct[direction.end])
+        return scores[: len(scores) // count * count].view(-1, count).mean(0)
 
     def _chamfer(self, outputs: Tensor, held_out: Tensor, side: str) -> float:
         with torch.autocast(outputs.device.type, enabled=False):
