@@ -18,6 +18,7 @@ FEATURES = 64
 #: A plan is kept as this many draws of a partner cell for each cell.
 PARTNERS = 32
 MOST_PAIRS = 4096
+JITTER = 0.3
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Assignment(Teacher, name="assignment"):
         choice = torch.from_numpy(step.rng.integers(PARTNERS, size=len(cells)))
         partners = step.memory[f"{self.name}.{end}"][cells, choice].long()
         draws = torch.from_numpy(step.rng.random(len(cells)))
-        return atlas.members(start, partners, draws).sides[start]
+        inputs = atlas.members(start, partners, draws).sides[start]
+        # A plan says nothing within a neighbourhood. Without noise on that scale, the network
+        # memorises the few rows in each, and shrinks its outputs for new ones.
+        return inputs + JITTER * atlas.cells[start].radius ** 0.5 * step.noise(inputs)
 
     def _atlas(self, step: Step) -> "_Atlas":
         return step.cached(("atlas", self.cells), lambda: _Atlas(step.feed, self.cells))

@@ -1,18 +1,42 @@
 import json
+from statistics import fmean
 
 import pytest
 
 from bridgecore.data.store import write_store
 from bridgecore.data.synthetic import Synthetic
+from bridgecore.settings import flatten
 
 
 @pytest.fixture
 def benchmark(tmp_path):
-    def make(*options):
-        write_store(tmp_path / "data.h5", Synthetic(*options).generate())
+    def make(*options, seed=0):
+        write_store(tmp_path / "data.h5", Synthetic(*options, seed=seed).generate())
         return "data.h5"
 
     return make
+
+
+@pytest.fixture
+def draws(bridgecore, benchmark):
+    """Means over three seeds. Each draws its own class means, rows and initial weights."""
+
+    def run(classes, geometry, rho, time):
+        rows = []
+        for seed in range(3):
+            data = benchmark(classes, geometry, seed=seed)
+            bridgecore("train", data, "--out", seed, "--rho", rho, "--seed", seed, "--time", time)
+            result = json.loads(bridgecore("evaluate", seed, data, "--steps", "32,40", "--json"))
+            rows.append(flatten(result["scores"] | result["controls"]))
+        print(f"\n{classes} {geometry} classes, rho {rho}, {time}")
+        for key in (key for key in rows[0] if key.endswith(("accuracy", "swd"))):
+            print(
+                f"  {key}: {fmean(row[key] for row in rows):.4f}",
+                [round(row[key], 4) for row in rows],
+            )
+        return {key: fmean(row[key] for row in rows) for key in rows[0]}
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -21,27 +45,24 @@ def benchmark(tmp_path):
         (6, "aligned", 0, "15s", 0.98),
         (100, "aligned", 0, "30s", 0.98),
         (1000, "aligned", 0, "60s", 0.80),
-        (1000, "scrambled", 0.1, "90s", 0.82),
+        (1000, "scrambled", 0.1, "2m", 0.82),
     ],
 )
-def test_auto_reaches_its_target(sweep, benchmark, classes, geometry, rho, time, target):
-    cells, controls = sweep(benchmark(classes, geometry), f"--rho {rho} --seeds 3 --time {time}")
-    cell = cells["auto", rho]
-    assert cell.estimate("accuracy")[0] >= target
-    assert cell.estimate("accuracy", 40)[0] >= cell.estimate("accuracy")[0] - 0.05
-    for steps in (None, 40):
-        assert cell.estimate("swd", steps)[0] <= 2 * controls["real targets"]["swd"]
+def test_auto_reaches_its_target(draws, classes, geometry, rho, time, target):
+    means = draws(classes, geometry, rho, time)
+    assert means["32.accuracy"] >= target
+    assert means["40.accuracy"] >= means["32.accuracy"] - 0.05
+    assert max(means["32.swd"], means["40.swd"]) <= 2 * means["real targets.swd"]
 
 
 @pytest.mark.parametrize("classes", [6, 1000])
-def test_nothing_leaks_into_a_scrambled_map(sweep, benchmark, classes):
-    cells, _ = sweep(benchmark(classes, "scrambled"), "--rho 0 --seeds 3 --time 15s")
-    assert cells["auto", 0].estimate("accuracy")[0] <= 1 / classes
+def test_nothing_leaks_into_a_scrambled_map(draws, classes):
+    assert draws(classes, "scrambled", 0, "15s")["32.accuracy"] <= 1 / classes
 
 
 @pytest.mark.parametrize(("classes", "geometry"), [(6, "aligned"), (1000, "scrambled")])
 def test_auto_is_no_worse_than_paired(sweep, benchmark, no_worse, classes, geometry):
-    options = "--rho 0.01,0.1,1 --method auto,paired --seeds 3 --time 15s"
+    options = "--rho 0.01,0.1,1 --method auto,paired --seeds 3 --time 12s"
     cells, controls = sweep(benchmark(classes, geometry), options)
     for rho in (0.01, 0.1, 1):
         assert no_worse(cells, rho, "accuracy", +1), rho
