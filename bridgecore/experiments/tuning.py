@@ -14,6 +14,7 @@ from ray import tune
 
 from bridgecore.data.splits import Split
 from bridgecore.data.store import open_store
+from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.previews import preview
 from bridgecore.experiments.cluster import local_cluster
 from bridgecore.experiments.trials import Trial
@@ -50,11 +51,10 @@ class Listener(tune.Callback):
         self.progress(self.trials[trial.config["index"]], result["history"])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.end(self.trials[trial.config["index"]], None)
+        self.end(self.trials[trial.config["index"]], trial.last_result.get("error"))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        cause = str(trial.get_error()).strip().splitlines()[-1]  # the end of its traceback
-        self.end(self.trials[trial.config["index"]], cause.split("BridgecoreError: ")[-1])
+        self.end(self.trials[trial.config["index"]], "its worker crashed; Ray's log above says why")
 
 
 def run_trials(data: Path, out: Path, listener: Listener) -> None:
@@ -93,7 +93,11 @@ def _train(
             reported = time.monotonic()
 
     folder = trial.folder(out)
-    progress = train(data, folder, trial.request, watch)
+    try:
+        progress = train(data, folder, trial.request, watch)
+    except (BridgecoreError, OSError) as error:  # as a result, which spares the user a traceback
+        tune.report({"history": [], "error": str(error)})
+        return
     if picture := preview(Model.open(folder), open_store(data), Split.VALIDATION):
         with atomic(folder / "validation.png") as draft:
             draft.write_bytes(picture)
