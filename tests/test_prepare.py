@@ -161,6 +161,10 @@ def test_bad_inputs_are_named(error, folder, array, blocks, tmp_path):
     assert "did you mean 'name'" in error(pictures, pictures, "names")
     assert "p.csv line 3: '9'" in error(good, good, tmp_path / "p.csv")
     assert "channel-first" in error(array("chw", np.zeros((4, 3, 16, 16))), pictures, "none")
+    Image.new("L", (4, 4)).save(
+        tmp_path / "z.tif", save_all=True, append_images=[Image.new("L", (4, 4))]
+    )
+    assert "z.tif: holds several frames" in error(tmp_path / "z.tif", pictures, "none")
     message = error(pictures, folder("b", blocks(2, 48, 64)), "name")
     assert all(part in message for part in ("a/0.png is 62×46", "b/0.png is 64×48"))
 

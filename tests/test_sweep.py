@@ -16,18 +16,15 @@ OPTIONS = "--rho 0,1 --method auto,paired --steps 60 --grid optimiser.lr=0.01,1e
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, synthetic, python):
+def sweep(synthetic, python):
+    command = ["-m", "bridgecore", "sweep", synthetic(rows=600), "--out", "sweep", *OPTIONS.split()]
+    return lambda root: python(*command, cwd=root)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, sweep):
     root = tmp_path_factory.mktemp("a project")
-    python(
-        "-m",
-        "bridgecore",
-        "sweep",
-        synthetic(rows=600),
-        "--out",
-        "sweep",
-        *OPTIONS.split(),
-        cwd=root,
-    )
+    sweep(root)
     return root
 
 
@@ -80,20 +77,11 @@ print(json.dumps([served.tolist(), ours.tolist()]))
     assert not list((project / "mlruns").rglob("*.pkl"))
 
 
-def test_finished_trials_are_neither_trained_nor_registered_again(project, synthetic, python):
+def test_finished_trials_are_neither_trained_nor_registered_again(project, sweep):
     before = {
         file: file.stat().st_mtime_ns for file in project.glob("sweep/trials/*/validation.png")
     }
-    python(
-        "-m",
-        "bridgecore",
-        "sweep",
-        synthetic(rows=600),
-        "--out",
-        "sweep",
-        *OPTIONS.split(),
-        cwd=project,
-    )
+    sweep(project)
     assert len(before) == 6
     assert all(file.stat().st_mtime_ns == time for file, time in before.items())
     assert len(runs()) == 10

@@ -10,7 +10,7 @@ import numpy as np
 from bridgecore.errors import BridgecoreError
 
 SIDES = ("source", "target")
-MOST_FEATURES = 65_536
+MOST_FEATURES = 16_384
 MOST_CHANNELS = 256
 MOST_PIXELS = 64_000_000
 

@@ -24,6 +24,9 @@ def read_picture(path: Path) -> np.ndarray:
             if file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile):
                 # Pillow would silently drop the low byte.
                 raise BridgecoreError("16-bit colour is not supported in this format; use .npy")
+            # A camera's JPEG may carry previews as further frames. Elsewhere, frames are data.
+            if file.format != "MPO" and getattr(file, "n_frames", 1) > 1:
+                raise BridgecoreError("holds several frames; save each as a file of its own")
             picture = ImageOps.exif_transpose(file)
     except UnidentifiedImageError:
         raise BridgecoreError("not a readable picture") from None

@@ -90,8 +90,10 @@ def write_store(path: Path, store: Store) -> None:
 
 
 def open_store(path: Path) -> Store:
+    if not h5py.is_hdf5(existing(path)):
+        raise BridgecoreError(f"{path}: not a store; `bridgecore prepare` makes one")
     try:
-        with h5py.File(existing(path), "r", locking=False) as file:
+        with h5py.File(path, "r", locking=False) as file:
             header = check_stamp(json.loads(file.attrs.get("header", "{}")), "store", VERSION, path)
             about = build(About, header["about"])
             groups = {side: file[side] for side in about.task.domains}
@@ -106,9 +108,7 @@ def open_store(path: Path) -> Store:
                 header["digest"],
             )
     except (OSError, KeyError, ValueError) as error:
-        raise BridgecoreError(
-            f"{path}: not a readable store; `bridgecore prepare` makes one ({error})"
-        ) from error
+        raise BridgecoreError(f"{path}: a damaged store ({error})") from error
 
 
 def _mapped(path: Path, dataset: h5py.Dataset) -> np.ndarray:

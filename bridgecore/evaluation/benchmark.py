@@ -50,8 +50,10 @@ class Benchmark:
         self.store, self.direction, self.task = store, direction, store.about.task
         self.sources, self.targets = store.samples[direction.start], store.samples[direction.end]
         self.rows, self.truths = split_rows(store, Split.TEST, direction)
-        if not len(self.rows):
-            raise BridgecoreError("the store has no test samples; prepare it with --test-source")
+        if not len(self.truths) and len(self.rows) < 2:
+            raise BridgecoreError(
+                "the store has too few test samples; prepare it with --test-source"
+            )
         self.pictures = self.task.kind == "image"
         # Outputs are compared with training targets. Their own truths would share their sampling
         # noise, and so make the distance look smaller than between two real samples.

@@ -48,7 +48,7 @@ def against_pairs(
         axes.set_title(
             f"{title} {arrow}" + (f", {steps[metric]} step" if steps.get(metric) else "")
         )
-        if metric in LOGARITHMIC:
+        if metric in LOGARITHMIC and axes.dataLim.y0 > 0:
             axes.set_yscale("log")
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=6, frameon=False)
     return png(figure)

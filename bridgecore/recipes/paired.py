@@ -7,7 +7,7 @@ from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.data.supervision import Supervision
 from bridgecore.objectives import Denoising
-from bridgecore.recipes.sizing import size_for
+from bridgecore.recipes.sizing import WIDEST_MLP, size_for
 from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
@@ -19,7 +19,7 @@ def paired(data: Supervision) -> Recipe:
     size, length = size_for(data.task), data.task.domains["target"].channels
     vectors = Recipe(
         process=Brownian(noise=min(0.75 * length**0.5, MOST_NOISE), relative=True),
-        prediction=Residual(),
+        prediction=Residual(skip=length <= WIDEST_MLP),
         network=size.network,
         solver=Posterior(steps=32, eta=0, spacing=2),
         terms=size.on_pairs(Denoising(at_source=0.1)),

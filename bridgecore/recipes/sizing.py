@@ -10,6 +10,8 @@ from bridgecore.objectives import Pairs, Term
 from bridgecore.objectives.feed import plan_windows
 from bridgecore.objectives.terms import Objective
 
+WIDEST_MLP = 1024
+
 
 @dataclass(frozen=True)
 class Sizing:
@@ -26,7 +28,7 @@ def size_for(task: Task) -> Sizing:
     crop = 256 if gpu else 128
     channels = max(task.domains[side].channels for side in SIDES)
     if task.kind == "vector":
-        width = 128 if channels <= 8 else min(max(384, 2 * channels), 1024)
+        width = 128 if channels <= 8 else min(max(384, 2 * channels), WIDEST_MLP)
         return Sizing(MLP(width=width), 2048 if gpu else 512, crop)
     side = max(max(window) for window in plan_windows(task, crop).values())
     width = max(128 if gpu else 64, 2 * channels)
