@@ -1,13 +1,16 @@
 """Runs the SDB paper's synthetic experiments, and writes our figures beside the paper's."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
+import torch
 from matplotlib.figure import Figure
 
 from bridgecore.data.store import open_store, write_store
+from bridgecore.data.supervision import reveal
 from bridgecore.data.synthetic import Synthetic
 from bridgecore.evaluation.previews import png
 from bridgecore.experiments import sdb_tables as tables
@@ -17,7 +20,9 @@ from bridgecore.experiments.sweep import train_trials
 from bridgecore.experiments.trials import Manifest, plan_trials
 from bridgecore.files import atomic
 from bridgecore.metrics.catalogue import METRICS
+from bridgecore.recipes import resolve
 from bridgecore.training.runs import Request
+from bridgecore.training.trainer import Trainer
 
 PAGE, FIGURE = "sdb-results.md", "sdb-results.png"
 PAPER_METRICS = ("accuracy", "swd", "mmd2", "cycle_mse")
@@ -31,7 +36,7 @@ def reproduce(out: Path, seeds: int, steps: int, say: Callable[[str], None]) -> 
     with atomic(out / FIGURE) as draft:
         draft.write_bytes(study.figure())
     with atomic(out / PAGE) as draft:
-        draft.write_text(study.page(seeds, steps), encoding="utf-8")
+        draft.write_text(study.page(seeds, steps, _step_seconds(tables.TABLE_6)), encoding="utf-8")
     return out / PAGE
 
 
@@ -57,6 +62,22 @@ def _run(out: Path, classes: int, seeds: int, steps: int, say: Callable[[str], N
     return measure(folder, folder / "evaluation")
 
 
+def _step_seconds(rows: list[Row]) -> list[float]:
+    """Timed in turns, so that a busy spell of the machine slows every row alike."""
+    trainers = []
+    for row in rows:
+        data = reveal(Synthetic(row.classes).generate(), row.rho, "hidden")
+        recipe = resolve(Request("sdb", overrides=tables.VARIANTS[row.variant]), data)
+        trainers.append(Trainer(recipe, data, 0, torch.device("cpu")))
+    times: list[list[float]] = [[] for _ in rows]
+    for _ in range(40):
+        for trainer, each in zip(trainers, times, strict=True):
+            start = time.perf_counter()
+            trainer.step()
+            each.append(time.perf_counter() - start)
+    return [median(each) for each in times]
+
+
 class _Study:
     def __init__(self, results: dict[int, Results]) -> None:
         self.results = results
@@ -75,7 +96,7 @@ class _Study:
         digits = ".3f" if metric == "accuracy" else ".3g"
         return format(found[0], digits) + (f" ± {found[1]:.1g}" if found[1] is not None else "")
 
-    def page(self, seeds: int, steps: int) -> str:
+    def page(self, seeds: int, steps: int, times: list[float]) -> str:
         outcomes = [outcome for each in self.results.values() for outcome in each.outcomes]
         first, controls = outcomes[0], self.results[6].controls
         titles = [METRICS[metric].title for metric in PAPER_METRICS]
@@ -93,10 +114,11 @@ class _Study:
             [f"{row.classes:,}", f"{row.rho:g}", *self._accuracies(row), self._identity(row)]
             for row in tables.CLASS_SWEEP
         ]
-        times = [self._step_seconds(row) for row in tables.TABLE_6]
         table_6 = [
-            [*self._accuracies(row), f"{time / times[0]:.2f}× ({paper:.2f}×)"]
-            for row, time, paper in zip(tables.TABLE_6, times, tables.TABLE_6_RUNTIMES, strict=True)
+            [*self._accuracies(row), f"{seconds / times[0]:.2f}× ({paper:.2f}×)"]
+            for row, seconds, paper in zip(
+                tables.TABLE_6, times, tables.TABLE_6_RUNTIMES, strict=True
+            )
         ]
         accuracy = ["Objective", titles[0], many]
         return "\n\n".join(
@@ -118,7 +140,7 @@ class _Study:
                 "The full objective has capacity 2.",
                 _markdown(accuracy, [self._accuracies(row) for row in tables.TABLE_5]),
                 "## Table 6: candidates, at ρ = 0.5",
-                "The full objective has 8 candidates.",
+                "The full objective has 8 candidates. Times are medians of 40 interleaved steps.",
                 _markdown([*accuracy, "Time per step"], table_6) + "\n",
             ]
         )
@@ -152,9 +174,6 @@ class _Study:
 
     def _identity(self, row: Row) -> str:
         return f"{self.results[row.classes].controls['identity']['accuracy']:.3f}"
-
-    def _step_seconds(self, row: Row) -> float:
-        return fmean(o.lineage["seconds"] / o.lineage["steps"] for o in self.cell(row).outcomes)
 
 
 def _markdown(header: list[str], rows: list[list[str]]) -> str:

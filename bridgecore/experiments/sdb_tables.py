@@ -28,13 +28,13 @@ class Row:
 
 # The paper repeats its unpaired rows for each ρ. They use no pairs, so they are run once.
 TABLE_1 = [
-    Row("marginal matching only", 0, paper=("0.162", "0.0202", "−1.0e-04", "0.972")),
-    Row("+ endpoint cycle", 0, paper=("0.662", "0.0189", "−1.7e-04", "0.831")),
-    Row("full objective", 0, paper=("0.868", "0.0197", "−1.1e-04", "0.680")),
+    Row("marginal matching only", 0.0, paper=("0.162", "0.0202", "−1.0e-04", "0.972")),
+    Row("+ endpoint cycle", 0.0, paper=("0.662", "0.0189", "−1.7e-04", "0.831")),
+    Row("full objective", 0.0, paper=("0.868", "0.0197", "−1.1e-04", "0.680")),
     Row("paired only", 0.5, paper=("0.641", "0.0195", "−1.3e-04", "0.845")),
     Row("full objective", 0.5, paper=("0.955", "0.0193", "−1.5e-04", "0.615")),
-    Row("paired only", 1, paper=("0.887", "0.0232", "−1.9e-05", "0.686")),
-    Row("full objective", 1, paper=("0.965", "0.0194", "−1.5e-04", "0.604")),
+    Row("paired only", 1.0, paper=("0.887", "0.0232", "−1.9e-05", "0.686")),
+    Row("full objective", 1.0, paper=("0.965", "0.0194", "−1.5e-04", "0.604")),
 ]
 
 # Figures 3 and 6. The paper's text gives these few values of their curves.

@@ -91,3 +91,12 @@ print(json.dumps([spent / progress.seconds, resource.getrusage(0).ru_maxrss / 2*
     print(f"\nassignment took {share:.0%} of the time; peak memory {gibibytes:.2f} GiB")
     assert 0 < share <= 0.25
     assert gibibytes < 3.7
+
+
+def test_the_papers_tables_are_written(bridgecore, tmp_path):
+    """At a token budget. The real one takes half an hour, and docs/sdb-results.md has its page."""
+    bridgecore("reproduce", "--out", "sdb", "--seeds", 1, "--steps", 2)
+    page = (tmp_path / "sdb/sdb-results.md").read_text()
+    assert page.count("## ") == 4
+    assert "failed" not in page
+    assert "(0.868)" in page
