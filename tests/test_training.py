@@ -64,6 +64,14 @@ def test_an_interrupted_run_ends_like_a_whole_one(request, synthetic, tmp_path, 
     assert_same_state(tmp_path / "whole", tmp_path / "broken")
 
 
+def test_the_best_model_survives_an_interruption(synthetic, tmp_path):
+    wanted = Request("paired", 0.02, steps=200, overrides={"network.width": 64})
+    whole = train(synthetic(100), tmp_path / "whole", wanted)
+    assert train_until(synthetic(100), tmp_path / "broken", wanted, 150).best_scores
+    assert train(synthetic(100), tmp_path / "broken", wanted).best_steps == whole.best_steps
+    assert_same_state(tmp_path / "whole", tmp_path / "broken")
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_process_resumes_exactly(synthetic, tmp_path, cli, number):
     command = ["train", synthetic(), "--steps", "300", "--out"]

@@ -115,8 +115,8 @@ class _Study:
             for row in tables.CLASS_SWEEP
         ]
         table_6 = [
-            [*self._accuracies(row), f"{seconds / times[0]:.2f}× ({paper:.2f}×)"]
-            for row, seconds, paper in zip(
+            [*self._accuracies(row), f"{ours / times[0]:.2f}× ({paper:.2f}×)"]
+            for row, ours, paper in zip(
                 tables.TABLE_6, times, tables.TABLE_6_RUNTIMES, strict=True
             )
         ]
