@@ -9,6 +9,8 @@ from bridgecore.data.supervision import reveal
 from bridgecore.objectives import Denoising, Independent, Transport, WinnerTakesAll
 from bridgecore.objectives.cells import Cells, distances, principal_axes
 from bridgecore.objectives.patches import _Bank
+from bridgecore.objectives.review import judge_on_pairs
+from bridgecore.objectives.teachers import BackTranslation, Teacher
 from bridgecore.objectives.transport import sinkhorn
 from bridgecore.recipes import resolve
 from bridgecore.training.runs import Request
@@ -81,3 +83,22 @@ def test_better_couplings_find_closer_pairs(step):
     ]
     assert losses[0] > losses[1] > losses[2]
     assert losses[0] > 2 * losses[3]
+
+
+@pytest.mark.parametrize(
+    ("rho", "error", "trusted"), [(0.005, 0.8, False), (0.005, 0.3, True), (0.1, 0.8, True)]
+)
+def test_a_few_held_out_pairs_cannot_vouch_for_a_small_lead(synthetic, rho, error, trusted):
+    class Rival(Teacher):
+        title = "a rival"
+
+        def invent(self, step, direction, batch):
+            return batch.sides["source"] + error
+
+    class Own(BackTranslation):
+        def invent(self, step, direction, batch):
+            return batch.sides["source"] + 1
+
+    data = reveal(open_store(synthetic()), rho)
+    step = Trainer(resolve(Request("auto"), data), data, 0, torch.device("cpu")).context()
+    assert judge_on_pairs(step, FORWARD, [Rival(), Own()]).teacher == (0 if trusted else 1)

@@ -116,9 +116,7 @@ class _Study:
         ]
         table_6 = [
             [*self._accuracies(row), f"{ours / times[0]:.2f}× ({paper:.2f}×)"]
-            for row, ours, paper in zip(
-                tables.TABLE_6, times, tables.TABLE_6_RUNTIMES, strict=True
-            )
+            for row, ours, paper in zip(tables.TABLE_6, times, tables.TABLE_6_RUNTIMES, strict=True)
         ]
         accuracy = ["Objective", titles[0], many]
         return "\n\n".join(

@@ -15,6 +15,8 @@ from bridgecore.objectives.teachers import BackTranslation, Teacher
 PROBE_VALUES = 2**20
 #: A later teacher displaces an earlier one only if its score is below this share of the other's.
 MARGIN_ON_PAIRS, MARGIN_WITHOUT = 0.95, 0.7
+#: A handful of held-out pairs can show only a large lead over the model.
+ENOUGH_PAIRS, MARGIN_ON_FEW = 10, 0.5
 #: A teacher is nearly exact if its error is below this share of the inputs' deviation.
 EXACT = 0.05
 #: Invented pairs come in as the held-out error grows from the first to the second multiple of the
@@ -33,8 +35,8 @@ def judge_on_pairs(step: Step, direction: Direction, teachers: Sequence[Teacher]
     """Each teacher invents inputs for held-out outputs, and is scored against the true inputs.
 
     The best is trusted if it is nearly exact, or beats the model's own back-translation.
-    Otherwise it is trusted only as far as the model has memorised the known pairs. Until then,
-    those are the better use of the time.
+    Otherwise back-translation is, and only as far as the model has memorised the known pairs.
+    Until then, those are the better use of the time.
     """
     data = step.feed.data
     held_out = step.feed.probe(data.validation.pairs, None, PROBE_VALUES)
@@ -49,9 +51,11 @@ def judge_on_pairs(step: Step, direction: Direction, teachers: Sequence[Teacher]
     )
     if scores[best] < EXACT * float(truth.std(correction=0)):
         return Verdict(best, 1.0, f"{found}; {title} is nearly exact, so it is used")
-    own = (s for t, s in zip(teachers, scores, strict=True) if isinstance(t, BackTranslation))
-    if scores[best] < MARGIN_ON_PAIRS * min(own, default=0):
+    own = next((at for at, each in enumerate(teachers) if isinstance(each, BackTranslation)), best)
+    margin = MARGIN_ON_PAIRS if len(data.validation.pairs) >= ENOUGH_PAIRS else MARGIN_ON_FEW
+    if scores[best] < margin * scores[own]:
         return Verdict(best, 1.0, f"{found}; {title} knows more than the model, so it is used")
+    best, title = own, teachers[own].title
     seen = step.feed.probe(data.train.pairs, None, PROBE_VALUES)
     new, old = (_relative_error(step, direction, batch) for batch in (held_out, seen))
     ratio = new / max(old, 1e-9)
