@@ -24,12 +24,13 @@ tasks:
   photos:                     # 4× super-resolution of scikit-image's photographs
     prepare:
       name: photos
-      size: 64
-      source_size: 16
+      size: 128
+      source_size: 32
     sweep:
       rho: [1]
       methods: [auto]
       time: 60s
+      set: {crop: 64}         # random windows, since a few photographs are soon memorised
 
   faces:                      # 8× super-resolution of any folder of faces
     prepare:

@@ -43,8 +43,8 @@ class SyntheticTask(Synthetic, Preparer, name="synthetic"):
 class Photos(Preparer, name="photos"):
     """Super-resolution of tiles from the photographs that scikit-image ships."""
 
-    size: Size = 64
-    source_size: Size = 16
+    size: Size = 128
+    source_size: Size = 32
 
     def write(self, paths: Paths, out: Path) -> Store:
         with scratch(out) as folder:

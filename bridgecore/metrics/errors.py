@@ -15,9 +15,10 @@ def l1(outputs: Tensor, truths: Tensor) -> Tensor:
     return per_sample_mean((outputs - truths).abs())
 
 
-def energy_score(one: Tensor, other: Tensor, truths: Tensor) -> Tensor:
-    """E‖X − y‖ − ½E‖X − X′‖ from two independent draws, with root mean squares as lengths.
+def energy_score(one: Tensor, other: Tensor, truths: Tensor, variety: float = 1.0) -> Tensor:
+    """E‖X − y‖ − ½·variety·E‖X − X′‖ from two independent draws; lengths are root mean squares.
 
-    Its expectation is least when the draws follow the truth's conditional distribution.
+    At full variety, its expectation is least when the draws follow the truth's distribution.
     """
-    return (mse(one, truths).sqrt() + mse(other, truths).sqrt() - mse(one, other).sqrt()) / 2
+    errors = mse(one, truths).sqrt() + mse(other, truths).sqrt()
+    return (errors - variety * mse(one, other).sqrt()) / 2

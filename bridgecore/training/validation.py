@@ -1,6 +1,6 @@
 """Scores a translator on held-out data, through its own sampler. Lower is better.
 
-On pairs, the score is the energy score. It rewards neither blur nor noise, and it compares any
+On pairs, the score is the energy score. It weighs error against variety, and it compares any
 two methods on the same data.
 
 Without pairs, it is the energy score of a round trip, plus the Chamfer distance between outputs
@@ -28,6 +28,9 @@ from bridgecore.training.setup import fit_codecs
 MOST_VALUES = 2**21
 MOST_STEPS = 16
 REFERENCE_ROWS = 10_000
+#: Over a whole picture, the score cannot tell varied detail from leftover noise. With full credit
+#: for variety, a barely trained, grainy model would tie with a clean one.
+VARIETY = {"vector": 1.0, "image": 0.5}
 
 
 def improves(new: Tensor, old: Tensor) -> bool:
@@ -48,7 +51,7 @@ class Validator:
             solver = replace(
                 solver if isinstance(solver, Posterior) else Posterior(), steps=MOST_STEPS
             )
-        self.solver = solver
+        self.solver, self.variety = solver, VARIETY[data.task.kind]
         # Recipes scale the data differently, but their scores must share a unit.
         self.units = {}
         for side, codec in fit_codecs(data, data.train).items():
@@ -96,7 +99,7 @@ class Validator:
         else:
             given, mismatch = batch.given(direction), 0.0
         draws = [sample(direction, given) * unit for _ in range(2)]
-        scores = energy_score(draws[0], draws[1], truth * unit).cpu() + mismatch
+        scores = energy_score(draws[0], draws[1], truth * unit, self.variety).cpu() + mismatch
         # A probe repeats its samples if they are few.
         count = min(len(scores), self.distinct[direction.end])
         return scores[: len(scores) // count * count].view(-1, count).mean(0)

@@ -48,6 +48,6 @@ def roadscene(shared, root):
 @pytest.mark.parametrize("task", [facades, roadscene])
 def test_auto_is_no_worse_than_paired(shared, bridgecore, sweep, no_worse, tmp_path, task):
     bridgecore("prepare", *task(shared, tmp_path), "--pairs", "name", "--out", "data.h5")
-    cells, _ = sweep("data.h5", "--rho 0.1 --method auto,paired --seeds 3 --time 3m")
+    cells, _ = sweep("data.h5", "--rho 0.1 --method auto,paired --seeds 3 --time 90s")
     for steps in (1, None):
         assert no_worse(cells, 0.1, "l1", -1, steps)
