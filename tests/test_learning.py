@@ -66,12 +66,13 @@ def test_paired_methods_learn_a_scrambled_map(learn, synthetic, method, override
     assert row["accuracy"] > 0.7 > 0.25 > controls["mean target"]["accuracy"]
 
 
-def test_ot_cfm_moves_the_source_onto_the_target(learn, synthetic):
-    scores, controls, _ = learn(
-        synthetic(test_rows=3000), "ot-cfm", 0, 500, **{"terms.transport.batch": 128}
-    )
-    assert scores[40]["swd"] < 0.7 * controls["identity"]["swd"]
-    assert scores[40]["accuracy"] > 0.7
+def test_ot_cfm_moves_the_source_onto_the_target(learn, store):
+    """The sides share their mean and variance, so scaling alone cannot pass."""
+    source = np.random.default_rng(0).normal(size=(20_000, 1))
+    data = store(source, np.sign(source) + 0.05 * source)
+    scores, controls, _ = learn(data, "ot-cfm", 0, 400, **{"terms.transport.batch": 128})
+    assert scores[40]["swd"] < 0.4 * controls["identity"]["swd"]
+    assert scores[40]["mse"] < controls["mean target"]["mse"] / 2
 
 
 def test_sdb_without_pairs_beats_the_identity(learn, synthetic):

@@ -54,14 +54,14 @@ def test_solvers_draw_the_target_distribution(name, solver, steps):
 
 
 @pytest.mark.parametrize(
-    ("solver", "order"),
-    [(Posterior(eta=0), 1), (Posterior(eta=0, order=2), 2), (HybridHeun(churn=0), 2)],
+    ("solver", "order", "steps"),
+    [(Posterior(eta=0), 1, 200), (Posterior(eta=0, order=2), 2, 200), (HybridHeun(churn=0), 2, 20)],
     ids=str,
 )
-def test_deterministic_solvers_converge_at_their_order(solver, order):
-    assert math.log2(flow_error(solver, 200) / flow_error(solver, 400)) == pytest.approx(
-        order, abs=0.3
-    )
+def test_deterministic_solvers_converge_at_their_order(solver, order, steps):
+    """Heun is measured on a coarser grid: on a fine one, its error is that of the rates."""
+    ratio = flow_error(solver, steps) / flow_error(solver, 2 * steps)
+    assert math.log2(ratio) == pytest.approx(order, abs=0.3)
 
 
 def test_the_third_order_beats_the_second():
