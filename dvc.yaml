@@ -9,6 +9,7 @@ stages:
         - ${item.test}
         - bridgecore/data
         - stages/preparers.py
+        - stages/shapes
       params:
         - data.${key}
         - tasks.${key}.prepare
@@ -38,6 +39,8 @@ stages:
         - out/${key}/data.h5
         - out/${key}/sweep
         - bridgecore
+      params:
+        - tasks.${key}
       outs:
         - out/${key}/evaluation
       metrics:

@@ -22,7 +22,8 @@ def main() -> None:
         if options.stage == "prepare":
             summarise(task.prepare.write(params.data[options.task], outputs.data), outputs.data)
         elif options.stage == "evaluate":
-            write_summary(measure(outputs.sweep, outputs.evaluation), outputs.metrics, outputs.plot)
+            results = measure(outputs.sweep, outputs.evaluation, metrics=task.metrics)
+            write_summary(results, outputs.metrics, outputs.plot)
         else:
             write_report(outputs.evaluation, outputs.report)
             print(f"wrote {outputs.report}")

@@ -9,9 +9,11 @@ from bridgecore.data.tables import read_text
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.experiments.trials import Sweep
 from bridgecore.files import existing
+from bridgecore.metrics.catalogue import METRICS
 from bridgecore.recipes import METHODS
 from bridgecore.settings import build
 from stages.preparers import Paths, Preparer
+from stages.shapes.preparer import Shapes  # noqa: F401  (enters it in the table of preparers)
 
 PARAMS = Path("params.yaml")
 
@@ -20,6 +22,8 @@ PARAMS = Path("params.yaml")
 class TaskParams:
     prepare: Preparer
     sweep: Sweep
+    #: Metrics beyond the usual ones. These may fetch weights.
+    metrics: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Params:
             existing(paths.train)
             existing(paths.test)
         for task in self.tasks.values():
+            for name in set(task.metrics) - METRICS.keys():
+                raise unknown("metric", name, METRICS)
             for request, _ in task.sweep.requests():
                 if request.method not in METHODS:
                     raise unknown("method", request.method, METHODS)

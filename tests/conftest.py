@@ -10,6 +10,7 @@ from hypothesis import settings
 from PIL import Image
 
 from bridgecore.cli.main import main
+from bridgecore.data.rendering import render_voxels, ring
 from bridgecore.data.store import write_store
 from bridgecore.data.synthetic import Synthetic
 
@@ -94,6 +95,23 @@ def blocks():
                     256, size=3
                 )
         return pictures
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def solids():
+    """Draws grids of two boxes each, with their views."""
+
+    def draw(count, resolution=16, size=32, seed=0):
+        rng = np.random.default_rng(seed)
+        grids = np.zeros((count, *[resolution] * 3), bool)
+        for grid in [*grids, *grids]:
+            corner = rng.integers(resolution * 5 // 8, size=3)
+            grid[
+                *map(slice, corner, corner + rng.integers(resolution // 4, resolution // 2, 3))
+            ] = 1
+        return render_voxels(grids, ring(4), size), grids
 
     return draw
 

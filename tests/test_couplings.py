@@ -9,6 +9,7 @@ from bridgecore.data.supervision import reveal
 from bridgecore.objectives import Denoising, Independent, Transport, WinnerTakesAll
 from bridgecore.objectives.cells import Cells, distances, principal_axes
 from bridgecore.objectives.patches import _Bank
+from bridgecore.objectives.rendering import fit_camera
 from bridgecore.objectives.review import judge_on_pairs
 from bridgecore.objectives.teachers import BackTranslation, Teacher
 from bridgecore.objectives.transport import sinkhorn
@@ -102,3 +103,17 @@ def test_a_few_held_out_pairs_cannot_vouch_for_a_small_lead(synthetic, rho, erro
     data = reveal(open_store(synthetic()), rho)
     step = Trainer(resolve(Request("auto"), data), data, 0, torch.device("cpu")).context()
     assert judge_on_pairs(step, FORWARD, [Rival(), Own()]).teacher == (0 if trusted else 1)
+
+
+@pytest.mark.parametrize("look", ["turned and tinted", "depth from above"])
+def test_cameras_fitted_to_a_few_pairs_render_other_shapes(solids, look):
+    views, grids = solids(60, 16, 48)
+    if look == "depth from above":
+        pictures = (
+            np.where(grids.any(2), grids.argmax(2) / 16, -1).repeat(2, 1).repeat(3, 2)[..., None]
+        )
+    else:
+        pictures, grids = 1 - views[:, 1, ::-1] / [130, 200, 255], grids.transpose(0, 3, 1, 2)
+    rendered = fit_camera(grids[:20], pictures[:20]).render(grids[20:])
+    error, plain = (np.abs(each - pictures[20:]).mean() for each in (rendered, pictures.mean(0)))
+    assert error < 0.1 * plain

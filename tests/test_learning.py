@@ -119,6 +119,40 @@ def test_super_resolution_beats_bicubic(learn, store, blocks, rho):
     assert scores[1]["psnr"] > controls["bicubic"]["psnr"] + 0.4
 
 
+@pytest.mark.parametrize(
+    ("method", "steps"), [("auto", 200), ("lddbm", 250), ("sdb", 250), ("edm", 300)]
+)
+def test_views_to_voxels_beats_the_mean_shape(learn, store, solids, method, steps):
+    scores, controls, model = learn(store(*solids(600)), method, 1, steps, [4], batch=8)
+    assert scores[4]["iou"] > controls["mean target"]["iou"] + 0.1
+    assert not any("collapsed" in note for note in model.lineage["notes"])
+
+
+def test_views_to_voxels_is_learnt_without_pairs(learn, store, solids):
+    scores, controls, model = learn(store(*solids(600)), "auto", 0, 200, [1], batch=8)
+    assert scores[1]["iou"] > controls["mean target"]["iou"] + 0.1
+    assert any("100% rendering" in note for note in model.lineage["notes"])
+
+
+@pytest.mark.parametrize(
+    ("method", "overrides"),
+    [("auto", {"codec": "autoencoder", "codec.patch": 2}), ("diwa", {})],
+    ids=str,
+)
+def test_pictures_are_learnt_through_a_codec(learn, store, blocks, method, overrides):
+    data = store(*[blocks(300, 16, 16)] * 2, source_size=8)
+    scores, controls, _ = learn(data, method, 1, 200, [20], **overrides)
+    assert scores[20]["psnr"] > controls["mean target"]["psnr"] + 3
+
+
+def test_vectors_and_pictures_are_translated_both_ways(learn, store):
+    colours = np.random.default_rng(0).integers(256, size=(400, 2, 1, 3), dtype=np.uint8)
+    data = store(colours.reshape(400, 6).astype(float), colours.repeat(8, 1).repeat(16, 2))
+    for direction in Direction:
+        scores, controls, _ = learn(data, "auto", 1, 150, [1], direction)
+        assert scores[1]["mse"] < controls["mean target"]["mse"] / 3
+
+
 def test_flips_do_not_spoil_an_asymmetric_task(learn, store, blocks):
     pictures = blocks(400, 16, 16)
     scores, controls, _ = learn(

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from bridgecore.codecs import Codecs
 from bridgecore.data.domains import SIDES, Direction
 from bridgecore.data.pictures import read_picture
 from bridgecore.data.splits import Split
@@ -15,7 +16,6 @@ from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.data.tables import read_table
 from bridgecore.objectives.feed import Feed, plan_windows
-from bridgecore.training.setup import fit_codecs
 
 
 @pytest.fixture
@@ -193,8 +193,8 @@ def test_windows_and_flips_keep_a_pair_registered(prepare, folder, blocks, scale
     small = [blocks(1, 20 + i, 33 - i, seed=i)[0] for i in range(8)]
     large = [picture.repeat(scale, 0).repeat(scale, 1) for picture in small]
     data = reveal(prepare(folder("a", small), folder("b", large), "name"), 1)
-    encoders = {side: codec.encode for side, codec in fit_codecs(data, data.train).items()}
-    feed = Feed(data, encoders, plan_windows(data.task, 16), flip=True)
+    windows = plan_windows(data.task, 16)
+    feed = Feed(data, Codecs().create(data.task, windows), windows, flip=True)
     batch = feed.pairs(data.train.pairs.repeat(5, 0), np.random.default_rng(0))
     assert 0 < batch.mirrored.mean() < 1
     assert batch.given(Direction.FORWARD).source.equal(batch.sides["target"][..., ::scale, ::scale])

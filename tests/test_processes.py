@@ -28,9 +28,12 @@ def weights(process, t):
 
 
 @every_process
-def test_both_endpoints_are_pinned(process):
+def test_a_bridge_is_pinned_at_both_ends_and_a_diffusion_ends_in_noise(process):
+    kept = float((1 - torch.linspace(1e-6, 1e-2, 2000).double()).prod().sqrt())  # DDPM's √ᾱ
     assert weights(process, 0.0) == pytest.approx([0, 1, 0], abs=1e-12)
-    assert weights(process, 1.0) == pytest.approx([1, 0, 0], abs=1e-12)
+    ends = {"diffusion": [0, 1, 80], "residual-diffusion": [1 - kept, kept, 1]}
+    expected, slack = ends.get(process.name, [1, 0, 0]), 1e-12 if process.pinned else 3e-4
+    assert weights(process, 1.0) == pytest.approx(expected, abs=slack)
 
 
 @given(inner_times)
@@ -104,7 +107,8 @@ def test_each_prediction_reads_its_own_quantity(process, t):
     target, source, noise = double(0.7), double(-1.3), double(0.4)
     state, now = process.state(target, source, double(t), noise), process.weights(double(t))
     outputs = {"clean": target, "noise": noise, "displacement": state - target}
-    outputs["velocity"] = (target - state) / now.source
+    if process.pinned:
+        outputs["velocity"] = (target - state) / now.source
     for name, output in outputs.items():
         frame = Prediction.table[name]().frame(state, source, now, 1.0)
         assert float(frame.base + frame.gain * output) == pytest.approx(0.7)

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bridgecore import BridgecoreError
+from bridgecore.data.domains import SIDES, Domain, Task
 from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.recipes import METHODS
@@ -17,13 +20,16 @@ def data(synthetic):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_recipes_survive_being_stored(method, data):
-    recipe = METHODS[method](data)
+    pictures = Task(dict.fromkeys(SIDES, Domain("uint8", (32, 32, 3))), (1, 1), (1, 1))
+    recipe = METHODS[method].recipe(
+        data if "vector" in METHODS[method].takes else replace(data, task=pictures)
+    )
     assert build(Recipe, describe(recipe)) == recipe
 
 
 def test_overrides_take_text_and_swap_components(data):
     changes = {"optimiser.lr": "1e-4", "process.beta_d": "3", "process": "vp", "flip": "False"}
-    recipe = override(METHODS["paired"](data), changes)
+    recipe = override(METHODS["paired"].recipe(data), changes)
     assert (recipe.optimiser.lr, recipe.flip) == (1e-4, False)
     assert describe(recipe.process) == {"name": "vp", "beta_min": 0.1, "beta_d": 3.0}
 
@@ -45,7 +51,7 @@ def test_overrides_take_text_and_swap_components(data):
 )
 def test_bad_overrides_are_named(data, key, value, message):
     with pytest.raises(BridgecoreError, match=message):
-        override(METHODS["paired"](data), {key: value})
+        override(METHODS["paired"].recipe(data), {key: value})
 
 
 @given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 99))

@@ -43,6 +43,13 @@ def pictures(array, blocks, tmp_path):
     return tmp_path / "pictures.h5"
 
 
+@pytest.fixture
+def shapes(array, solids, tmp_path):
+    views, grids = solids(40, 8, 16)
+    prepare(Preparation(array("v", views), array("g", grids), "rows"), tmp_path / "shapes.h5")
+    return tmp_path / "shapes.h5"
+
+
 @pytest.mark.parametrize(
     ("kind", "method", "rho"),
     [
@@ -51,10 +58,12 @@ def pictures(array, blocks, tmp_path):
         ("vectors", "auto", 0),
         ("vectors", "sdb", 0.1),
         ("pictures", "auto", 0.2),
+        ("pictures", "sdb", 0.2),
+        ("shapes", "auto", 0.2),
     ],
 )
 def test_an_interrupted_run_ends_like_a_whole_one(request, synthetic, tmp_path, kind, method, rho):
-    data = synthetic(rows=600) if kind == "vectors" else request.getfixturevalue("pictures")
+    data = synthetic(rows=600) if kind == "vectors" else request.getfixturevalue(kind)
     overrides = {"terms.pairs.coupling.pause": 4} if method == "auto" else {}
     wanted = Request(method, rho, steps=20, overrides=overrides)
     train(data, tmp_path / "whole", wanted)

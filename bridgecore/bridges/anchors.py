@@ -1,16 +1,37 @@
 """A bridge needs endpoints of one shape. The anchor is the source, brought to the target's."""
 
+from dataclasses import dataclass
 from fractions import Fraction
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bridgecore.networks.base import zeroed
+from bridgecore.networks.layers import convolution
 from bridgecore.pixels import resize
+from bridgecore.settings import Count, Range
 
 #: Above this many features a linear map costs more than it is worth.
 MOST_FEATURES = 2048
 ROWS_PER_FEATURE = 10
+
+
+@dataclass(frozen=True)
+class Refiner:
+    """DiWa's initial predictor: plain convolutions that correct the anchor. Depth 0 is none."""
+
+    depth: Annotated[int, Range(0)] = 0
+    width: Count = 64
+
+    def create(self, axes: int, channels: int) -> nn.Module | None:
+        if not (self.depth and axes):
+            return None
+        widths, layers = [channels, *[self.width] * (self.depth - 1)], list[nn.Module]()
+        for given in widths[:-1]:
+            layers += [convolution(axes, given, self.width, 3), nn.ReLU()]
+        return nn.Sequential(*layers, zeroed(convolution(axes, widths[-1], channels, 3)))
 
 
 class Anchor(nn.Module):

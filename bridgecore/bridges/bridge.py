@@ -35,18 +35,22 @@ class Bridge(nn.Module):
         anchor: Anchor,
         spread: float,
         bounded: bool,
+        refiner: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.process = process.fitted(spread)
         self.prediction = prediction
         self.network = network
         self.anchor = anchor
+        self.refiner = refiner
         self.spread = spread
         #: Whether targets are known to lie in [−1, 1], so that samplers may clip estimates.
         self.bounded = bounded
 
     def condition(self, given: Given) -> Condition:
         anchor = self.anchor(given.source)
+        if self.refiner:
+            anchor = anchor + self.refiner(anchor)
         return Condition(anchor, self.network.encode(given, tuple(anchor.shape[2:])))
 
     def estimate(self, state: Tensor, t: Tensor, condition: Condition) -> Estimate:
@@ -70,7 +74,8 @@ class Bridge(nn.Module):
     def mean(self, given: Given) -> Tensor:
         """The estimate at t = 1, where the state is the source: the target's conditional mean."""
         walk = self.walk(given, torch.zeros_like)
-        return walk.denoise(walk.source, torch.ones((), dtype=torch.float64))
+        start = self.process.start(walk.source, walk.noise)
+        return walk.denoise(start, torch.ones((), dtype=torch.float64))
 
     @torch.no_grad()
     def sample(

@@ -87,6 +87,9 @@ class Residual(Prediction, name="residual"):
     #: Without the skip, the state's noise reaches the estimate only through the network. That
     #: keeps pictures clean when the network is too small to cancel the noise pixel by pixel.
     skip: bool = True
+    #: Without the skip, estimate from this constant instead of from the source. A learnt latent
+    #: describes the target without looking like it.
+    origin: float | None = None
 
     def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
         a, b, c = weights
@@ -94,7 +97,7 @@ class Residual(Prediction, name="residual"):
         # The floor keeps t = 1 finite, where the offset is zero and so is its variance.
         skip, gain, scale = _wiener(b, c**2 + (1e-3 * spread) ** 2, spread)
         if not self.skip:
-            return Frame(scale * offset, source, spread)
+            return Frame(scale * offset, source if self.origin is None else self.origin, spread)
         return Frame(scale * offset, source + skip * offset, gain)
 
     def clock(self, t: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ noise-to-signal ratio ρ²(t). All else is derived here, once. Times broadcast a
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, ClassVar, NamedTuple, Self
@@ -26,6 +27,9 @@ class Weights(NamedTuple):
 class Process(Choice):
     #: Whether the unpinned diffusion decays towards the source, rather than towards zero.
     reverts: ClassVar[bool] = False
+    #: Whether paths end at the source. A plain diffusion ends in noise, and only its network
+    #: sees the source.
+    pinned: ClassVar[bool] = True
     #: The smallest time at which the paper trains and evaluates the network.
     earliest: ClassVar[float] = 1e-3
 
@@ -45,7 +49,7 @@ class Process(Choice):
         """With r = ρ_t²/ρ_1²: a = r·α_t/α_1, b = α_t(1 − r), c² = α_t²ρ_t²(1 − r)."""
         end = torch.ones_like(t)
         alpha, variance = self.signal(t), self.variance(t)
-        ratio = (variance / self.variance(end)).clamp(max=1)
+        ratio = (variance / self.variance(end)).clamp(max=1) * self.pinned
         target = alpha * (1 - ratio)
         source = 1 - target if self.reverts else ratio * alpha / self.signal(end)
         return Weights(source, target, alpha * (variance * (1 - ratio)).sqrt())
@@ -54,6 +58,13 @@ class Process(Choice):
         """Draw z_t between two endpoints, given standard noise."""
         a, b, c = self.weights(t)
         return a * source + b * target + c * noise
+
+    def start(self, source: Tensor, noise: Callable[[], Tensor]) -> Tensor:
+        """z_1, from which sampling starts."""
+        if self.pinned:
+            return source
+        deviation = float(self.weights(torch.ones(())).noise)
+        return source * self.reverts + deviation * noise()
 
     def posterior(
         self, state: Tensor, target: Tensor, source: Tensor, t: Tensor, s: Tensor, eta: float = 1
@@ -100,6 +111,8 @@ class Process(Choice):
         unpinned = (alpha * target - state) / (alpha**2 * variance)
         if stochastic:
             return decay * state - diffusion * unpinned
+        if not self.pinned:
+            return decay * state - diffusion * unpinned / 2
         pull = source * (alpha / self.signal(end)) - state
         pinning = pull / (alpha**2 * (self.variance(end) - variance))
         return decay * state - diffusion * (unpinned - pinning) / 2
@@ -147,6 +160,23 @@ class VariancePreserving(Process, name="vp"):
 
     def variance(self, t: Tensor) -> Tensor:
         return self._integral(t).expm1()
+
+
+@dataclass(frozen=True)
+class Diffusion(VarianceExploding, name="diffusion"):
+    """EDM's process, which is no bridge: z_t = z_0 + noise · t · ε."""
+
+    pinned = False
+
+
+@dataclass(frozen=True)
+class ResidualDiffusion(VariancePreserving, name="residual-diffusion"):
+    """DiWa's: DDPM on target − anchor. β rises from 1e-6 to 1e-2 over 2,000 steps."""
+
+    beta_min: Positive = 0.002
+    beta_d: Positive = 19.998
+    pinned, reverts = False, True
+    earliest = 1 / 2000
 
 
 @dataclass(frozen=True)

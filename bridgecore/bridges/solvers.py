@@ -47,7 +47,7 @@ class Solver(Choice):
 
 def rollout(solver: Solver, walk: Walk, times: Tensor) -> Iterator[Tensor]:
     """Yield the state at each time after the first. The caller decides about gradients."""
-    state = walk.source
+    state = walk.process.start(walk.source, walk.noise)
     for t, s in pairwise(times):
         state = solver.step(walk, state, t, s) if s > 0 else solver.finish(walk, state, t)
         yield state

@@ -17,12 +17,20 @@ def run(options: Namespace) -> None:
     steps = convert(list[Steps], options.steps, "steps")
     model, store = bridgecore.load(options.model), open_store(options.data)
     check_fit(model, store)
-    benchmark = Benchmark(store, Direction.REVERSE if options.reverse else Direction.FORWARD)
+    benchmark = Benchmark(
+        store, Direction.REVERSE if options.reverse else Direction.FORWARD, options.metrics
+    )
     scores = benchmark.measure_model(model, steps, options.seed)
     controls, protocol = benchmark.measure_controls(), benchmark.protocol()
+    ceiling = benchmark.measure_ceiling(model)
     if options.json:
         used = {name: METRICS[name].protocol for row in scores.values() for name in row}
-        result = {"scores": scores, "default_steps": model.default_steps, "controls": controls}
+        result = {
+            "scores": scores,
+            "default_steps": model.default_steps,
+            "controls": controls,
+            "codec_ceiling": ceiling,
+        }
         print(
             json.dumps(
                 result | {"protocol": protocol | {"metrics": used}, "model": model.lineage},
@@ -33,7 +41,9 @@ def run(options: Namespace) -> None:
     _print_setting(protocol, model.lineage)
     marks = {model.default_steps: " (default)"}
     rows = {f"model, {k} step{'s' * (k > 1)}{marks.get(k, '')}": row for k, row in scores.items()}
-    print_scores(rows | controls)
+    print_scores(
+        rows | ({"codec's ceiling": ceiling} if ceiling else {}) | controls, benchmark.unavailable
+    )
 
 
 def _print_setting(protocol: dict[str, Any], lineage: dict[str, Any]) -> None:

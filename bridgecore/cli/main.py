@@ -8,7 +8,8 @@ from importlib import import_module
 from bridgecore.cli.parser import create_parser
 from bridgecore.errors import BridgecoreError
 
-PIPELINE = ("dvc", "mlflow", "prefect", "ray", "skimage")
+EXTRAS = dict.fromkeys(("dvc", "mlflow", "open3d", "prefect", "ray", "skimage"), "pipeline")
+EXTRAS["diffusers"] = "pretrained"
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -26,9 +27,9 @@ def plain_errors() -> Iterator[None]:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except ModuleNotFoundError as error:
-        if error.name not in PIPELINE:
+        if error.name not in EXTRAS:
             raise
-        _fail(f"this needs {error.name}; install bridgecore with its `pipeline` extra")
+        _fail(f"this needs {error.name}; install bridgecore with its `{EXTRAS[error.name]}` extra")
     except KeyboardInterrupt:
         _fail("interrupted", 130)
 

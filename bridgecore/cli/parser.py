@@ -34,6 +34,10 @@ def _list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
+def _names(text: str) -> list[str]:
+    return _list(text.lower().replace("1-nna", "nna"))
+
+
 def _assignment(text: str) -> tuple[str, str | list[str]]:
     key, equals, value = text.partition("=")
     if not equals:
@@ -60,6 +64,11 @@ def _prepare(parser: argparse.ArgumentParser) -> None:
     add("--test-pairs", metavar="KIND", help="as --pairs (default: by name or row, if all match)")
     add("--size", type=int, metavar="N", help="crop pictures to their centre square, N×N")
     add("--source-size", type=int, metavar="N", help="another size for the source")
+    sides = ("source", "target")
+    add("--views", choices=sides, help="this side has a subfolder of pictures per sample")
+    add("--depth", choices=sides, help="this side holds depth, with 0 or 65535 for no reading")
+    add("--source-files", default="", metavar="PATTERN", help="such as '*.depth.png'")
+    add("--target-files", default="", metavar="PATTERN")
     add("--group", metavar="folder|FILE", help="keep each group in one split")
     add("--skip-bad", action="store_true", help="leave out unreadable samples")
     add("--seed", type=int, default=0, metavar="S", help="of the splits and the revealed pairs")
@@ -121,6 +130,12 @@ def _translate(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, metavar="N", help="1 gives the mean; more draw a sample")
     add("--samples", type=int, metavar="N", help="draws per input")
     add("--size", type=int, metavar="N", help="first crop and resize inputs, as prepare does")
+    add("--format", choices=("npy", "binvox", "obj"), help="of voxel grids (default npy)")
+
+
+def _extra_metrics(parser: argparse.ArgumentParser) -> None:
+    text = "further metrics, which may fetch weights: lpips, fid, is, fd_tv, is_tv"
+    parser.add_argument("--metrics", type=_names, default=[], metavar="lpips,fid", help=text)
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
@@ -129,6 +144,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=_path, metavar="data.h5")
     add("--steps", type=_list, default=[], metavar="1,4,40", help="step counts to measure")
+    _extra_metrics(parser)
     add("--json", action="store_true")
 
 
@@ -139,10 +155,10 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add("truth", type=_path, metavar="TRUTH")
     add(
         "--metrics",
-        type=_list,
-        default="psnr,ssim",
+        type=_names,
+        default=[],
         metavar="psnr,ssim",
-        help="also l1, mse, swd, mmd2",
+        help="also l1, mse, swd, mmd2, lpips, fid, is, fd_tv, is_tv; for voxels iou, chamfer, nna",
     )
     add("--size", type=int, metavar="N", help="first crop and resize truths, as prepare does")
     add("--peak", type=float, metavar="P", help="the pictures' full scale")
@@ -172,6 +188,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
     """evaluate a run or a sweep, and write DIR/report.html"""
     parser.add_argument("folder", type=_path, metavar="DIR")
     parser.add_argument("--data", type=_path, metavar="data.h5", help="the store, if it has moved")
+    _extra_metrics(parser)
 
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:

@@ -23,9 +23,10 @@ def run(options: Namespace) -> None:
 def summarise(store: Store, path: Path) -> None:
     print(f"wrote {path}")
     for side, samples in store.samples.items():
-        size = ", {1}×{0}".format(*samples.domain.size) if samples.domain.size else ""
         larger = "" if samples.uniform else " or larger"
-        print(f"  {side}: {len(samples):,} {samples.domain}{size}{larger}")
+        layout = {"image": ", {1}×{0}" + larger, "views": ", {0} of {2}×{1}"}
+        size = layout.get(samples.domain.kind, "").format(*samples.domain.size)
+        print(f"  {side}: {len(samples):,} {samples.domain}{size}")
     for split in Split:
         pairs = store.pairs_in(split)
         lone = [len(set(store.rows(s, split)) - set(pairs[:, at])) for at, s in enumerate(SIDES)]

@@ -12,12 +12,11 @@ from bridgecore.settings import Positive, convert
 def run(options: Namespace) -> None:
     size = convert(Size | None, options.size, "size")
     peak = convert(Positive | None, options.peak, "peak")
-    names = [name.lower() for name in options.metrics]
-    result = score(options.outputs, options.truth, names, size, peak)
+    result = score(options.outputs, options.truth, options.metrics, size, peak)
     if options.json:
         print(json.dumps(result, indent=2))
     else:
         print(
             f"{result['samples']:,} outputs, {result['truths']:,} truths, peak {result['peak']:g}"
         )
-        print_scores({"outputs": result["metrics"]})
+        print_scores({"outputs": result["metrics"]}, result["unavailable"])

@@ -3,7 +3,7 @@
 from bridgecore.metrics.catalogue import METRICS
 
 
-def print_scores(rows: dict[str, dict[str, float]]) -> None:
+def print_scores(rows: dict[str, dict[str, float]], unavailable: dict[str, str]) -> None:
     """A table of named rows, then each metric's protocol."""
     used = {
         name: each for name, each in METRICS.items() if any(name in row for row in rows.values())
@@ -20,3 +20,5 @@ def print_scores(rows: dict[str, dict[str, float]]) -> None:
     print()
     for metric in used.values():
         print(f"{metric.title}: {metric.protocol}")
+    for name, cause in unavailable.items():
+        print(f"{METRICS[name].title}: unavailable: {cause}")

@@ -13,6 +13,12 @@ SIDES = ("source", "target")
 MOST_FEATURES = 16_384
 MOST_CHANNELS = 256
 MOST_PIXELS = 64_000_000
+MOST_VOXELS = 128
+MOST_VIEWS = 256
+#: The longest side of a view, or of a picture whose other side is no picture.
+MOST_UNREGISTERED = 512
+
+Kind = Literal["vector", "image", "views", "voxels"]
 
 
 class Direction(Enum):
@@ -34,18 +40,23 @@ class Direction(Enum):
 @dataclass(frozen=True)
 class Domain:
     dtype: str
-    #: A vector's (D,) or (), or a picture's (H, W, C) or (H, W). Where pictures differ in size,
-    #: this has the smallest height and width.
+    #: A vector's (D,) or (), a picture's (H, W, C) or (H, W), views' (V, H, W, C), or boolean
+    #: voxels' (R, R, R). Where samples differ, this has the smallest height and width, and the
+    #: median count of views.
     shape: tuple[int, ...]
+    #: Whether these are depth maps, in which 0 and 65,535 mean that there is no reading.
+    depth: bool = False
 
     @property
-    def kind(self) -> Literal["vector", "image"]:
-        return "image" if len(self.shape) > 1 else "vector"
+    def kind(self) -> Kind:
+        if len(self.shape) == 3 and self.dtype == "bool" and self.shape[2] > 4:
+            return "voxels"
+        return "views" if len(self.shape) > 3 else "image" if len(self.shape) > 1 else "vector"
 
     @property
     def size(self) -> tuple[int, ...]:
-        """Height and width; () for vectors."""
-        return self.shape[:2] if self.kind == "image" else ()
+        """Every axis but the channels."""
+        return self.shape[: {"vector": 0, "image": 2, "views": 3, "voxels": 3}[self.kind]]
 
     @property
     def tail(self) -> tuple[int, ...]:
@@ -59,7 +70,10 @@ class Domain:
     def __str__(self) -> str:
         if self.kind == "vector":
             return f"{self.dtype} vectors of length {self.channels}"
-        return f"{self.dtype} pictures with {self.channels} channel{'s' * (self.channels > 1)}"
+        if self.kind == "voxels":
+            return f"grids of {self.shape[0]}³ voxels"
+        noun = "pictures" if self.kind == "image" else "sets of views"
+        return f"{self.dtype} {noun} with {self.channels} channel{'s' * (self.channels > 1)}"
 
 
 @dataclass(frozen=True)
@@ -67,19 +81,28 @@ class Task:
     """The domains of `source`, `target` and perhaps `guide`, and how their sizes relate."""
 
     domains: dict[str, Domain]
-    #: Per axis, `source_unit` source pixels cover what `target_unit` target pixels do.
+    #: Per axis, `source_unit` source pixels cover what `target_unit` target pixels do. Both are
+    #: empty unless the two sides are pictures.
     source_unit: tuple[int, ...] = ()
     target_unit: tuple[int, ...] = ()
 
     @property
     def kind(self) -> str:
-        return self.domains["target"].kind
+        """`vector` or `image` if both sides are, and otherwise `mixed`."""
+        kinds = {self.domains[side].kind for side in SIDES}
+        return kinds.pop() if kinds in ({"vector"}, {"image"}) else "mixed"
 
     def unit(self, side: str) -> tuple[int, ...]:
         return self.target_unit if side == "target" else self.source_unit
 
     def scale(self, direction: Direction) -> tuple[Fraction, ...]:
         return tuple(map(Fraction, self.unit(direction.end), self.unit(direction.start)))
+
+    def output_size(self, direction: Direction, size: tuple[int, ...]) -> tuple[int, ...]:
+        """The size of the translation of a sample of this size."""
+        if self.kind != "image":
+            return self.domains[direction.end].size
+        return tuple(max(1, round(n * k)) for n, k in zip(size, self.scale(direction), strict=True))
 
     def inputs(self, direction: Direction) -> list[str]:
         """The sides that a direction reads. A guide belongs to the source."""
@@ -94,10 +117,19 @@ def check_sample_type(dtype: np.dtype, shape: tuple[int, ...]) -> None:
         problem = f"holds {dtype} values, not real numbers"
     elif 0 in shape:
         problem = f"samples of shape {shape} are empty"
-    elif len(shape) > 3 or (len(shape) == 3 and dtype.kind == "b" and shape[2] > 4):
-        problem = f"samples of shape {shape} are views or voxels, which are not supported yet"
+    elif len(shape) > 4:
+        problem = f"samples of shape {shape} have too many axes; views are (V, H, W, C)"
+    elif len(shape) == 4 and shape[3] > 4:
+        problem = f"samples of shape {shape} are not views (V, H, W, C) with up to 4 channels"
+    elif len(shape) == 4 and shape[0] > MOST_VIEWS:
+        problem = f"{shape[0]} views exceed the limit of {MOST_VIEWS}"
+    elif len(shape) == 4 and dtype.kind == "b" and len(set(shape[:3])) == 1:
+        problem = f"samples of shape {shape} look like voxels; save them without the last axis"
     elif len(shape) == 3 and shape[0] <= 4 < shape[2]:
         problem = f"samples of shape {shape} look channel-first; save them as (N, H, W, C)"
+    elif Domain(dtype.name, shape).kind == "voxels":
+        if len(set(shape)) > 1 or shape[0] > MOST_VOXELS:
+            problem = f"voxels must fill a cube of at most {MOST_VOXELS}³, not {shape}"
     elif len(shape) == 3 and shape[2] > MOST_CHANNELS:
         problem = f"{shape[2]} channels exceed the limit of {MOST_CHANNELS}"
     elif len(shape) == 1 and shape[0] > MOST_FEATURES:
@@ -116,7 +148,7 @@ def conform(samples: np.ndarray, domain: Domain) -> np.ndarray:
     same_units = found.dtype == domain.dtype or domain.kind == "vector" or kinds == {"f"}
     if found.kind == domain.kind and same_units and kinds <= set("biuf"):
         samples = samples.reshape(len(samples), *found.size, found.channels)
-        if domain.kind == "image" and {found.channels, domain.channels} == {1, 3}:
+        if domain.kind != "vector" and {found.channels, domain.channels} == {1, 3}:
             if found.channels == 1:
                 samples = samples.repeat(3, -1)
             elif (samples == samples[..., :1]).all():

@@ -42,8 +42,10 @@ def read_picture(path: Path) -> np.ndarray:
     return np.asarray(picture.convert(mode))
 
 
-def square(picture: np.ndarray, size: int) -> np.ndarray:
-    """The centre square, resampled to `size` with an antialiased bicubic filter."""
+def square(
+    picture: np.ndarray, size: int, kernel: Image.Resampling = Image.Resampling.BICUBIC
+) -> np.ndarray:
+    """The centre square, resampled to `size` with an antialiased filter."""
     height, width = picture.shape[:2]
     side = min(height, width)
     top, left = (height - side) // 2, (width - side) // 2
@@ -52,15 +54,29 @@ def square(picture: np.ndarray, size: int) -> np.ndarray:
         return centre
     planes = centre.reshape(side, side, -1).transpose(2, 0, 1)
     planes = planes if picture.dtype == np.uint8 else planes.astype(np.float32)
-    resized = [Image.fromarray(p).resize((size, size), Image.Resampling.BICUBIC) for p in planes]
+    resized = [Image.fromarray(p).resize((size, size), kernel) for p in planes]
     values = np.dstack([np.asarray(plane) for plane in resized]).reshape(
         size, size, *picture.shape[2:]
     )
     return values if values.dtype == picture.dtype else cast(values, picture.dtype.name)
 
 
+def readings(depth: np.ndarray) -> np.ndarray:
+    """Depth with every missing reading as 0. Sensors also write 65,535 for one."""
+    return np.where(depth == 65535, 0, depth) if depth.dtype == np.uint16 else depth
+
+
+def square_depth(depth: np.ndarray, size: int) -> np.ndarray:
+    """`square` for depth: an average of real readings, or 0 where most are missing."""
+    depth = readings(depth)
+    total, share = (
+        square(each.astype(np.float32), size, Image.Resampling.BOX) for each in (depth, depth > 0)
+    )
+    return cast(np.where(share >= 0.5, total / share.clip(0.5), 0), depth.dtype.name)
+
+
 def fits_png(sample: np.ndarray) -> bool:
-    if sample.ndim < 2:
+    if sample.ndim not in (2, 3):
         return False
     channels = sample.shape[2] if sample.ndim == 3 else 1
     return (sample.dtype.name, channels) in {("uint8", 1), ("uint8", 3), ("uint16", 1)}

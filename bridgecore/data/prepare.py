@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from bridgecore.data.store import About, Store, check_replaceable, open_store, w
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import scratch
 from bridgecore.settings import Seed
+
+Side = Literal["source", "target"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class Preparation:
     skip_bad: bool = False
     seed: Seed = 0
     origin: str = ""
+    #: The side whose samples are folders of views, and the side that holds depth maps.
+    views: Side | None = None
+    depth: Side | None = None
+    #: Patterns that pick a side's files out of a folder that holds others too.
+    source_files: str = ""
+    target_files: str = ""
 
 
 def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
@@ -59,8 +68,16 @@ def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
         ]
         pairs = np.concatenate(ends, 1).T
         pairs = pairs[(pairs >= 0).all(1)]
-        task = describe_task(samples, pairs, lambda side, row: spools[side].label(row))
-        prints = {side: _fingerprints(samples[side]) for side in SIDES}
+        task = describe_task(
+            samples, pairs, lambda side, row: spools[side].label(row), options.depth
+        )
+        if options.size and not any(
+            each.domain.kind in ("image", "views") for each in samples.values()
+        ):
+            raise BridgecoreError(
+                f"{options.source}: a size applies to pictures, and there are none"
+            )
+        prints = {side: fingerprints(samples[side]) for side in SIDES}
         kept = {side: [groups[side][row] for row in spools[side].rows[0]] for side in SIDES}
         splits = _splits(pairs, kept, prints, options)
         about = About(
@@ -77,14 +94,16 @@ def _open(options: Preparation) -> dict[str, Spool]:
     if bool(options.test_guide) != bool(options.guide and options.test_source):
         raise BridgecoreError("--test-guide goes with --guide and --test-source, and they need it")
 
-    def collections(size: int | None, *paths: Path | None) -> list[Collection]:
-        return [open_collection(path, size) for path in paths if path]
+    def collections(side: str, *paths: Path | None) -> list[Collection]:
+        size = options.size if side == "target" else options.source_size or options.size
+        only = {"source": options.source_files, "target": options.target_files}.get(side, "")
+        views, depth = options.views == side, options.depth == side
+        return [open_collection(p, size, views=views, depth=depth, only=only) for p in paths if p]
 
-    small = options.source_size or options.size
-    sources = collections(small, options.source, options.test_source)
-    targets = collections(options.size, options.target, options.test_target)
+    sources = collections("source", options.source, options.test_source)
+    targets = collections("target", options.target, options.test_target)
     spools = {"source": Spool(sources), "target": Spool(targets)}
-    if guides := collections(small, options.guide, options.test_guide):
+    if guides := collections("guide", options.guide, options.test_guide):
         spools["guide"] = Spool(guides, list(map(partners, sources, guides)))
     return spools
 
@@ -130,7 +149,7 @@ def _read(spools: dict[str, Spool], folder: Path, skip_bad: bool) -> list[str]:
     return list_problems(*collections)
 
 
-def _fingerprints(samples: Samples) -> list[bytes]:
+def fingerprints(samples: Samples) -> list[bytes]:
     return [
         hashlib.blake2b(row, digest_size=12).digest()
         for rows in samples.batches(np.arange(len(samples)))

@@ -3,22 +3,24 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from bridgecore.data.domains import check_sample_type
-from bridgecore.data.pictures import SUFFIXES, read_picture, square
+from bridgecore.data.domains import Domain, check_sample_type, conform
+from bridgecore.data.pictures import SUFFIXES, read_picture, square, square_depth
 from bridgecore.data.samples import runs
+from bridgecore.data.shapes import is_occupancy, read_binvox
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import existing
 
 #: Formats that users do mean as data. Ignoring them like a stray text file would lose samples.
 UNSUPPORTED = frozenset({".gif", ".heic", ".heif", ".avif", ".exr", ".dng", ".jp2", ".jfif"})
+_KNOWN = SUFFIXES | UNSUPPORTED | {".npy", ".binvox"}
 
 
 @dataclass
@@ -33,6 +35,12 @@ class Collection:
     #: The side of the square to which pictures are cropped and resized.
     size: int | None = None
     problems: dict[int, str] = field(default_factory=dict)
+    #: Whether the pictures are depth maps, whose missing readings must not be blended in.
+    depth: bool = False
+    #: Per name, the pictures that are its views. The name is then their folder's.
+    views: dict[str, list[Path]] = field(default_factory=dict)
+    #: Whether the rows of `array` are voxels, saved as numbers.
+    occupancy: bool = False
 
     def __len__(self) -> int:
         return len(self.names)
@@ -48,6 +56,8 @@ class Collection:
         return ~np.isin(rows, list(self.problems))
 
     def file(self, row: int) -> Path:
+        if self.names[row] in self.views:
+            return self.views[self.names[row]][0].parent
         return self.path / self.names[row] if self.path.is_dir() else self.path
 
     def read(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -59,6 +69,7 @@ class Collection:
         shapes = np.broadcast_to(self.array.shape[1:], (len(rows), self.array.ndim - 1))
         for run in runs(shapes):
             batch = self.array[rows[run]].astype(self.array.dtype.newbyteorder("="), copy=False)
+            batch = batch.astype(bool) if self.occupancy else batch
             good = np.isfinite(batch).reshape(len(batch), -1).all(1)
             self.problems |= {r: f"{self.label(r)}: NaN or infinity" for r in rows[run][~good]}
             if good.any():
@@ -80,46 +91,105 @@ class Collection:
                 start, count = start + count, min(max(2**24 // largest, 2), 64)
 
     def _load(self, row: int) -> np.ndarray | str:
-        file = self.file(row)
         try:
-            if file.suffix.lower() in UNSUPPORTED:
-                raise BridgecoreError("this format is not supported; convert it to PNG")
-            sample = np.array(_open_npy(file)) if _is_npy(file) else read_picture(file)
-            check_sample_type(sample.dtype, sample.shape)
-            if sample.dtype.kind == "f" and not np.isfinite(sample).all():
-                raise BridgecoreError("NaN or infinity")
-            return self._fit(sample)
+            if files := self.views.get(self.names[row]):
+                return read_views(files, self.size)
+            return self._fit(read_sample(self.file(row)))
         except BridgecoreError as error:
-            return f"{file}: {error}"
+            return str(error)
 
     def _fit(self, sample: np.ndarray) -> np.ndarray:
-        if self.size and sample.ndim < 2:
-            raise BridgecoreError(f"{self.path}: holds vectors, but a size applies to pictures")
-        return square(sample, self.size) if self.size else sample
+        kind = Domain(sample.dtype.name, sample.shape).kind
+        if not self.size or kind in ("vector", "voxels"):
+            return sample
+        if kind == "views":
+            return np.stack([square(view, self.size) for view in sample])
+        return (square_depth if self.depth else square)(sample, self.size)
 
 
-def open_collection(path: Path, size: int | None = None) -> Collection:
-    """List the samples at `path` without reading them."""
-    if existing(path).is_dir():
-        names = sorted(_walk(path), key=_natural)
-        if not names:
-            raise BridgecoreError(f"{path}: the folder holds no pictures or .npy files")
-        return Collection(path, names, size=size)
-    if not _is_npy(path):
-        if path.suffix.lower() not in SUFFIXES | UNSUPPORTED:
-            raise BridgecoreError(f"{path}: expected a folder, a picture or a .npy file")
-        return Collection(path, [path.name], size=size)
+def read_sample(file: Path) -> np.ndarray:
+    suffix = file.suffix.lower()
     try:
-        return array_collection(_open_npy(path), path, size)
+        if suffix in UNSUPPORTED:
+            raise BridgecoreError("this format is not supported; convert it to PNG")
+        reader = {".npy": _open_npy, ".binvox": read_binvox}.get(suffix, read_picture)
+        sample = np.array(reader(file))
+        sample = sample.astype(bool) if is_occupancy(sample[None]) else sample
+        check_sample_type(sample.dtype, sample.shape)
+        if sample.dtype.kind == "f" and not np.isfinite(sample).all():
+            raise BridgecoreError("NaN or infinity")
+    except BridgecoreError as error:
+        raise BridgecoreError(f"{file}: {error}") from error
+    except OSError as error:
+        raise BridgecoreError(f"{file}: {error.strerror}") from error
+    return sample
+
+
+def read_views(files: list[Path], size: int | None) -> np.ndarray:
+    """Pictures of one object, as (V, H, W, C)."""
+    views = [
+        np.atleast_3d(square(each, size) if size else each) for each in map(read_sample, files)
+    ]
+    widest = max(views, key=lambda view: view.shape[2])
+    try:
+        if len({view.shape[:2] for view in views}) > 1:
+            raise BridgecoreError("its views differ in size; use --size")
+        domain = Domain(widest.dtype.name, widest.shape)
+        stack = np.concatenate([conform(view[None], domain) for view in views])
+        check_sample_type(stack.dtype, stack.shape)
+    except BridgecoreError as error:
+        raise BridgecoreError(f"{files[0].parent}: {error}") from error
+    return stack
+
+
+def open_collection(
+    path: Path, size: int | None = None, *, views: bool = False, depth: bool = False, only: str = ""
+) -> Collection:
+    """List the samples at `path` without reading them.
+
+    With `views`, the pictures of each folder are one sample. `only` is a pattern for file names.
+    """
+    if existing(path).is_dir():
+        names = [
+            name for name in list_files(path, _KNOWN) if PurePosixPath(name).match(only or "*")
+        ]
+        if not names:
+            wanted = f"file like '{only}'" if only else "pictures, .npy or .binvox files"
+            raise BridgecoreError(f"{path}: the folder holds no {wanted}")
+        collection = Collection(path, names, size=size, depth=depth)
+        return _by_folder(collection) if views else collection
+    if not _is_npy(path):
+        if path.suffix.lower() not in _KNOWN:
+            raise BridgecoreError(f"{path}: expected a folder, a picture, a .npy or a .binvox file")
+        alone = {path.name: [path]} if views else {}
+        return Collection(path, [path.name], size=size, depth=depth, views=alone)
+    try:
+        array = _open_npy(path)
+        if array.ndim == 0 or len(array) == 0:
+            raise BridgecoreError("the array has no rows")
+        occupancy = is_occupancy(array)
+        check_sample_type(np.dtype(bool) if occupancy else array.dtype, array.shape[1:])
     except BridgecoreError as error:
         raise BridgecoreError(f"{path}: {error}") from error
+    names = [str(row) for row in range(len(array))]
+    return Collection(path, names, array, size, depth=depth, occupancy=occupancy)
 
 
-def array_collection(array: np.ndarray, path: Path, size: int | None = None) -> Collection:
-    if array.ndim == 0 or len(array) == 0:
-        raise BridgecoreError("the array has no rows")
-    check_sample_type(array.dtype, array.shape[1:])
-    return Collection(path, [str(row) for row in range(len(array))], array, size)
+def _by_folder(files: Collection) -> Collection:
+    names = []
+    for name in files.names:
+        if _is_npy(Path(name)):  # a whole set of views already
+            names.append(name)
+        else:
+            folder = name.rpartition("/")[0] or files.path.resolve().name
+            files.views.setdefault(folder, []).append(files.path / name)
+    return replace(files, names=[*files.views, *names])
+
+
+def list_files(root: Path, suffixes: Set[str]) -> list[str]:
+    """Relative paths in natural order, without system files."""
+    names = (name for name in _walk(root) if PurePosixPath(name).suffix.lower() in suffixes)
+    return sorted(names, key=_natural)
 
 
 def list_problems(*collections: Collection) -> list[str]:
@@ -136,8 +206,7 @@ def refuse_problems(*collections: Collection, advice: str = "") -> None:
 def stem(name: str) -> str:
     """A relative path without its suffix."""
     path = PurePosixPath(name)
-    known = path.suffix.lower() in SUFFIXES | UNSUPPORTED | {".npy"}
-    return str(path.with_suffix("")) if known else name
+    return str(path.with_suffix("")) if path.suffix.lower() in _KNOWN else name
 
 
 def fold(name: str) -> str:
@@ -166,7 +235,7 @@ def _walk(root: Path) -> Iterator[str]:
         subfolders[:] = sorted(name for name in subfolders if not _is_system(name))
         prefix = Path(folder).relative_to(root)
         for name in files:
-            if stem(name) != name and not _is_system(name):
+            if not _is_system(name):
                 yield (prefix / name).as_posix()
 
 

@@ -27,13 +27,22 @@ class Samples:
 
     @cached_property
     def domain(self) -> Domain:
-        return Domain(self.values.dtype.name, tuple(self.shapes.min(0).tolist()))
+        shape = self.shapes.min(0).tolist()
+        if len(shape) == 4:
+            shape[0] = int(np.median(self.shapes[:, 0]))
+        return Domain(self.values.dtype.name, tuple(shape))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Rows of one shape, as a batch."""
         if self.uniform:
             return self.values.reshape(len(self), *self.shapes[0])[rows]
         return np.stack([self[row] for row in rows])
+
+    def usual(self, rows: np.ndarray) -> np.ndarray:
+        """`take`, with each set of views cut or repeated to the usual count."""
+        if self.uniform or self.domain.kind != "views":
+            return self.take(rows)
+        return np.stack([np.resize(self[row], self.domain.shape) for row in rows])
 
     def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Cut `rows`, in order, into runs of one shape and bounded size."""

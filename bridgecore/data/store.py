@@ -48,6 +48,8 @@ class Store:
     labels: dict[str, np.ndarray] = field(default_factory=dict)
     #: SHA-256 of all the above, set on writing.
     digest: str = ""
+    #: The file that it was opened from.
+    path: Path | None = None
 
     def rows(self, side: str, split: Split) -> np.ndarray:
         return np.flatnonzero(self.splits[side] == split)
@@ -106,6 +108,7 @@ def open_store(path: Path) -> Store:
                 {side: _names(group["names"][:]) for side, group in sides.items()},
                 {side: group["labels"][:] for side, group in sides.items() if "labels" in group},
                 header["digest"],
+                path,
             )
     except (OSError, KeyError, ValueError) as error:
         raise BridgecoreError(f"{path}: a damaged store ({error})") from error

@@ -6,6 +6,7 @@ Test rows, labels and hidden pairings stop here.
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -48,6 +49,8 @@ class Supervision:
     samples: dict[str, Samples]
     train: Rows
     validation: Rows
+    #: A folder for what is costly to compute from samples, shared by all runs on the store.
+    cache: Path | None = None
 
     def counts(self) -> dict[str, int]:
         both = (self.train, self.validation)
@@ -70,6 +73,7 @@ def reveal(store: Store, rho: float, protocol: Protocol = "disjoint") -> Supervi
         store.samples,
         _reveal(store, Split.TRAIN, count - held_out, protocol),
         _reveal(store, Split.VALIDATION, held_out, protocol),
+        store.path and store.path.with_name(f"{store.path.name}.cache"),
     )
 
 

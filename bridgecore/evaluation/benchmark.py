@@ -12,7 +12,15 @@ from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.controls import controls
-from bridgecore.evaluation.measures import MOST_POINTS, Cloud, Tally, as_tensor, peak_of
+from bridgecore.evaluation.measures import (
+    MOST_POINTS,
+    USUAL,
+    Cloud,
+    Tally,
+    as_tensor,
+    peak_of,
+    usable,
+)
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.metrics.distribution import content_accuracy
 from bridgecore.model.model import Model
@@ -20,7 +28,7 @@ from bridgecore.model.model import Model
 MOST_REFERENCE_PICTURES = 500
 MOST_LABELLED = 50_000
 #: Few steps and many, since a model can be right at one step count alone.
-VECTOR_STEPS = (1, 4, 40)
+VECTOR_STEPS = (4, 40)
 Scores = dict[str, float]
 
 
@@ -46,7 +54,10 @@ def translate_rows(
 
 
 class Benchmark:
-    def __init__(self, store: Store, direction: Direction = Direction.FORWARD) -> None:
+    def __init__(
+        self, store: Store, direction: Direction = Direction.FORWARD, extra: Iterable[str] = ()
+    ) -> None:
+        """`extra` names metrics beyond the usual ones, such as those that need weights."""
         self.store, self.direction, self.task = store, direction, store.about.task
         self.sources, self.targets = store.samples[direction.start], store.samples[direction.end]
         self.rows, self.truths = split_rows(store, Split.TEST, direction)
@@ -54,12 +65,16 @@ class Benchmark:
             raise BridgecoreError(
                 "the store has too few test samples; prepare it with --test-source"
             )
-        self.pictures = self.task.kind == "image"
+        self.kind = self.targets.domain.kind
+        self.names, self.unavailable = usable([*USUAL[self.kind], *extra], self.targets.domain)
+        self.real = self.truths if len(self.truths) else store.rows(direction.end, Split.TEST)
         # Outputs are compared with training targets. Their own truths would share their sampling
         # noise, and so make the distance look smaller than between two real samples.
         known = np.random.default_rng(0).permutation(store.rows(direction.end, Split.TRAIN))
         self.labelled = np.sort(known[:MOST_LABELLED])
-        self.known = np.sort(known[: MOST_REFERENCE_PICTURES if self.pictures else MOST_POINTS])
+        self.known = np.sort(
+            known[: MOST_POINTS if self.kind == "vector" else MOST_REFERENCE_PICTURES]
+        )
         self.peak = {side: self._peak(side) for side in SIDES}
 
     def protocol(self) -> dict[str, Any]:
@@ -72,7 +87,8 @@ class Benchmark:
             "test_samples": len(self.rows),
             "test_paired": bool(len(self.truths)),
             "test_overlap": about.test_overlap,
-            "peak": self.peak[self.direction.end] if self.pictures else None,
+            "peak": self.peak[self.direction.end] if self.kind in ("image", "views") else None,
+            "unavailable": self.unavailable,
         }
 
     def measure_controls(self) -> dict[str, Scores]:
@@ -81,23 +97,38 @@ class Benchmark:
             name: self._measure(control(self.sources.take(rows)) for rows in self._batches())
             for name, control in controls(self.store, self.direction, self.known).items()
         }
-        real = self.truths if len(self.truths) else self.store.rows(self.direction.end, Split.TEST)
-        if len(real):
-            results["real targets"] = self._of_set(self._cloud(real), real)
+        if len(self.real) and (scores := self._of_set(self._real, self.real)):
+            results["real targets"] = scores
         return results
+
+    def measure_ceiling(self, model: Model) -> Scores:
+        """The truths through the model's codec and back. Empty if that loses nothing."""
+        if not (len(self.real) and model.translator.codec(self.direction.end).lossy):
+            return {}
+        batches = map(self.targets.usual, self.targets.batches(self.real))
+        return self._measure((model.reconstruct(b, self.direction.end) for b in batches), self.real)
 
     def measure_model(
         self, model: Model, steps: Iterable[int] = (), seed: int = 0
     ) -> dict[int, Scores]:
         """Scores by step count, the model's default among them unless `steps` are given."""
-        usual = {model.default_steps, *((1,) if self.pictures else VECTOR_STEPS)}
+        usual = {
+            model.default_steps,
+            model.mean_steps,
+            *VECTOR_STEPS * (self.task.kind == "vector"),
+        }
         solver, process = model.translator.blueprint.solver, model.translator.blueprint.process
         counts = sorted({len(solver.times(process, k)) - 1 for k in steps or usual})
         return {count: self._measure_steps(model, count, seed) for count in counts}
 
     def _measure_steps(self, model: Model, steps: int, seed: int) -> Scores:
         back = self.direction.opposite
-        cycles = steps == model.default_steps and len(self.task.inputs(back)) == 1
+        # Between kinds of data the way back is barely trained, so a round trip says little.
+        cycles = (
+            steps == model.default_steps
+            and self.task.kind != "mixed"
+            and len(self.task.inputs(back)) == 1
+        )
         errors, peak = Tally(["mse"] * cycles), self.peak[back.end]
 
         def outputs() -> Iterator[np.ndarray]:
@@ -117,17 +148,17 @@ class Benchmark:
                 scores["cycle_share"] = error / self._independent_error
         return scores
 
-    def _measure(self, outputs: Iterable[np.ndarray]) -> Scores:
-        names = ("psnr", "ssim", "l1") if self.pictures else ("mse",)
-        tally, cloud, done = Tally(names), Cloud(len(self.rows)), 0
+    def _measure(self, outputs: Iterable[np.ndarray], wanted: np.ndarray | None = None) -> Scores:
+        wanted = self.truths if wanted is None else wanted
+        tally, cloud, done = Tally(self.names), Cloud(len(self.rows), self.names), 0
         for batch in outputs:
             values = as_tensor(batch, self.peak[self.direction.end])
             cloud.add(values)
-            if len(self.truths):
-                truths = self.targets.take(self.truths[done : done + len(batch)])
+            if len(wanted):
+                truths = self.targets.usual(wanted[done : done + len(batch)])
                 tally.add(values, as_tensor(truths, self.peak[self.direction.end]))
             done += len(batch)
-        scores = tally.means() | self._of_set(cloud, self.truths)
+        scores = tally.means() | self._of_set(cloud, wanted)
         return {name: scores[name] for name in METRICS if name in scores}
 
     def _of_set(self, cloud: Cloud, truths: np.ndarray) -> Scores:
@@ -136,17 +167,19 @@ class Benchmark:
             known = as_tensor(self.targets.take(self.labelled))
             wanted, known_labels = (torch.from_numpy(labels[r]) for r in (truths, self.labelled))
             scores["accuracy"] = content_accuracy(cloud.points(), wanted, known, known_labels)
-        return scores | cloud.distances(
-            self._reference, ["swd"] if self.pictures else ["swd", "mmd2"]
+        return (
+            scores
+            | cloud.distances(self._reference)
+            | (cloud.likeness(self._real) if len(self.real) else {})
         )
 
     def _batches(self) -> Iterator[np.ndarray]:
         return self.sources.batches(self.rows)
 
-    def _cloud(self, rows: np.ndarray) -> Cloud:
-        cloud = Cloud(len(rows))
+    def _cloud(self, rows: np.ndarray, names: list[str]) -> Cloud:
+        cloud = Cloud(len(rows), names)
         for batch in self.targets.batches(rows):
-            cloud.add(as_tensor(self.targets.take(batch), self.peak[self.direction.end]))
+            cloud.add(as_tensor(self.targets.usual(batch), self.peak[self.direction.end]))
         return cloud
 
     def _peak(self, side: str) -> float:
@@ -155,14 +188,18 @@ class Benchmark:
 
     @cached_property
     def _reference(self) -> Cloud:
-        return self._cloud(self.known)
+        return self._cloud(self.known, [])
+
+    @cached_property
+    def _real(self) -> Cloud:
+        return self._cloud(self.real, self.names)
 
     @cached_property
     def _independent_error(self) -> float:
         """The mean squared difference between two test sources, which is twice their variance."""
         if not self.sources.uniform or len(self.rows) < 2:
             return 0.0
-        rows = self.rows[: MOST_REFERENCE_PICTURES // 5 if self.pictures else None]
+        rows = self.rows[: None if self.kind == "vector" else MOST_REFERENCE_PICTURES // 5]
         return 2 * float(
             as_tensor(self.sources.take(rows), self.peak[self.direction.start]).var(0).mean()
         )

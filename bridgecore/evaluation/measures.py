@@ -2,24 +2,75 @@
 
 import math
 from collections.abc import Callable, Iterable
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bridgecore.metrics import errors, image
+from bridgecore.data.domains import Domain
+from bridgecore.devices import pick_device
+from bridgecore.errors import BridgecoreError, unknown
+from bridgecore.metrics import errors, image, shape
 from bridgecore.metrics.distribution import median_distance, mmd2, sliced_wasserstein
+from bridgecore.metrics.inception import frechet_distance, inception_score, load_inception
+from bridgecore.metrics.perceptual import load_lpips
+from bridgecore.metrics.weights import UnavailableError
+
+#: Pixels that pass through a pretrained network at once.
+NETWORK_PIXELS = 2**17
+
+
+@torch.no_grad()
+def _lpips(outputs: Tensor, truths: Tensor) -> Tensor:
+    count = max(1, NETWORK_PIXELS // truths[0, 0].numel())
+    parts = map(load_lpips(pick_device()), outputs.split(count), truths.split(count))
+    return torch.cat(list(parts)).double().cpu()
+
 
 PAIRED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "psnr": image.psnr,
     "ssim": image.ssim,
+    "lpips": _lpips,
     "l1": errors.l1,
     "mse": errors.mse,
+    "iou": shape.iou,
+    "chamfer": shape.chamfer,
 }
-UNPAIRED = ("swd", "mmd2")
-PICTURES_ONLY = ("psnr", "ssim")
+#: Whether each takes the standard Inception weights.
+INCEPTION = {"fid": True, "is": True, "fd_tv": False, "is_tv": False}
+_PICTURES = ("psnr", "ssim", "l1", "mse", "swd", "mmd2", "lpips", *INCEPTION)
+#: By kind of sample, the metrics that apply, and those that need neither weights nor asking.
+FITTING = {
+    "vector": ("mse", "l1", "swd", "mmd2"),
+    "image": _PICTURES,
+    "views": _PICTURES,
+    "voxels": ("iou", "chamfer", "nna"),
+}
+USUAL = (
+    FITTING | {"vector": ("mse", "swd", "mmd2")} | dict.fromkeys(("image", "views"), _PICTURES[:5])
+)
 MOST_POINTS = 5000
 MOST_KERNEL_POINTS = 2000
+
+
+def usable(names: Iterable[str], domain: Domain) -> tuple[list[str], dict[str, str]]:
+    """The metrics that can be measured, and why each of the others is unavailable."""
+    found, missing = [], {}
+    for name in dict.fromkeys(names):
+        if name not in (known := {each for kind in FITTING.values() for each in kind}):
+            raise unknown("metric", name, known)
+        if name not in (fitting := FITTING[domain.kind]):
+            raise BridgecoreError(f"{name} does not take {domain}; choose from {','.join(fitting)}")
+        try:
+            if name == "lpips":
+                load_lpips(pick_device())
+            elif name in INCEPTION:
+                load_inception(INCEPTION[name], pick_device())
+            found.append(name)
+        except UnavailableError as error:
+            missing[name] = str(error)
+    return found, missing
 
 
 def peak_of(batches: Iterable[np.ndarray]) -> float:
@@ -27,7 +78,7 @@ def peak_of(batches: Iterable[np.ndarray]) -> float:
     and otherwise the range of their values."""
     low, high = math.inf, -math.inf
     for batch in batches:
-        if batch.ndim < 3:
+        if batch.ndim < 3 or batch.dtype == bool:
             return 1.0
         if batch.dtype.kind == "u" and batch.dtype.itemsize <= 2:
             return float(np.iinfo(batch.dtype).max)
@@ -36,7 +87,11 @@ def peak_of(batches: Iterable[np.ndarray]) -> float:
 
 
 def as_tensor(batch: np.ndarray, peak: float = 1.0) -> Tensor:
-    """Stored samples as (B, D) or (B, C, H, W), in double precision."""
+    """Stored samples as (B, D) or (B, C, H, W), in double precision. Each view counts as a
+    picture. Voxels stay as they are."""
+    if Domain(batch.dtype.name, batch.shape[1:]).kind == "voxels":
+        return torch.tensor(batch)
+    batch = batch.reshape(-1, *batch.shape[2:]) if batch.ndim == 5 else batch
     values = torch.from_numpy(batch.astype(np.float64) / peak)
     return (values[..., None] if batch.ndim in (1, 3) else values).movedim(-1, 1).contiguous()
 
@@ -45,7 +100,7 @@ class Tally:
     """Per-sample metrics of outputs against their own truths."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.values: dict[str, list[Tensor]] = {name: [] for name in names}
+        self.values: dict[str, list[Tensor]] = {n: [] for n in names if n in PAIRED}
 
     def add(self, outputs: Tensor, truths: Tensor) -> None:
         for name, values in self.values.items():
@@ -56,24 +111,30 @@ class Tally:
 
 
 class Cloud:
-    """A set as points: vectors themselves, or random patches of `count` pictures."""
+    """A set, as the metrics on whole sets need it: vectors or grids themselves, or random patches
+    and Inception features of `count` pictures."""
 
-    def __init__(self, count: int) -> None:
-        self.per_picture = math.ceil(MOST_POINTS / count)
+    def __init__(self, count: int, names: Iterable[str]) -> None:
+        self.per_picture, self.names = math.ceil(MOST_POINTS / count), set(names)
         self.generator = torch.Generator().manual_seed(0)
         self.parts: list[Tensor] = []
+        self.seen: dict[bool, list[tuple[Tensor, Tensor]]] = {
+            standard: [] for name, standard in INCEPTION.items() if name in self.names
+        }
 
     def add(self, batch: Tensor) -> None:
-        pictures = batch.ndim > 2
+        pictures = batch.ndim > 2 and batch.is_floating_point()
         self.parts.append(
             image.patches(batch, self.per_picture, self.generator) if pictures else batch
         )
+        for standard, seen in self.seen.items():
+            seen += map(load_inception(standard, pick_device()), batch.split(8))
 
     def points(self) -> Tensor:
         return torch.cat(self.parts)
 
-    def distances(self, real: "Cloud", names: Iterable[str] = UNPAIRED) -> dict[str, float]:
-        """Distances to a real set, between random samples of equal size."""
+    def distances(self, real: "Cloud") -> dict[str, float]:
+        """SWD and MMD², between random samples of equal size."""
         sets = (self.points(), real.points())
         count = min(MOST_POINTS, *map(len, sets))
         if count < 2:
@@ -81,8 +142,35 @@ class Cloud:
         generator = torch.Generator().manual_seed(0)
         x, y = (each[torch.randperm(len(each), generator=generator)[:count]] for each in sets)
         few = slice(MOST_KERNEL_POINTS)
-        measures = {
+        measures: dict[str, Callable[[], float]] = {
             "swd": lambda: sliced_wasserstein(x, y),
             "mmd2": lambda: mmd2(x[few], y[few], median_distance(y)),
         }
-        return {name: measures[name]() for name in names}
+        return {name: measure() for name, measure in measures.items() if name in self.names}
+
+    def likeness(self, truths: "Cloud") -> dict[str, float]:
+        """FID, IS and 1-NNA. Where the sets correspond, they must be in the same order."""
+        scores = {}
+        for name in self.names & INCEPTION.keys():
+            made, real = (
+                [torch.cat(parts) for parts in zip(*cloud.seen[INCEPTION[name]], strict=True)]
+                for cloud in (self, truths)
+            )
+            if name.startswith("is"):
+                scores[name] = inception_score(made[1])
+            elif self is not truths and (count := min(len(made[0]), len(real[0]))) > 1:
+                scores[name] = frechet_distance(*(_evenly(f[0], count) for f in (made, real)))
+        if "nna" in self.names and (count := min(len(self.points()), len(truths.points()))) > 3:
+            # A good output sits next to its own truth, so the two never meet.
+            order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
+            halves = order[: count // 2 * 2].view(2, -1)
+            ours, theirs = (_evenly(c.points(), count).to(pick_device()) for c in (self, truths))
+            ways = [halves] if self is truths else [halves, halves.flip(0)]
+            scores["nna"] = fmean(
+                shape.nearest_neighbour_accuracy(ours[a], theirs[b]) for a, b in ways
+            )
+        return scores
+
+
+def _evenly(rows: Tensor, count: int) -> Tensor:
+    return rows[torch.arange(count) * len(rows) // count]

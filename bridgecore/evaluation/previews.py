@@ -1,6 +1,7 @@
 """Pictures of what a model does: source / output / truth grids, and scatter plots of vectors."""
 
 import io
+import math
 
 import numpy as np
 from matplotlib import colormaps
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from bridgecore.data.domains import Direction
+from bridgecore.data.rendering import render_voxels, ring
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.evaluation.benchmark import split_rows, translate_rows
@@ -23,7 +25,7 @@ def preview(model: Model, store: Store, split: Split) -> bytes | None:
     rows, truths = split_rows(store, split, Direction.FORWARD)
     if not len(rows):
         return None
-    pictures = store.about.task.kind == "image"
+    pictures = store.about.task.kind != "vector"
     chosen = np.unique(np.linspace(0, len(rows) - 1, COLUMNS if pictures else POINTS).astype(int))
     rows, truths = rows[chosen], truths[chosen] if len(truths) else truths
     return png((_grid if pictures else _scatter)(model, store, rows, truths))
@@ -38,13 +40,19 @@ def png(figure: Figure) -> bytes:
 def _grid(model: Model, store: Store, rows: np.ndarray, truths: np.ndarray) -> Figure:
     inputs = store.about.task.inputs(Direction.FORWARD)
     lines = {side: (side, [store.samples[side][row] for row in rows]) for side in inputs}
-    for steps in sorted({1, model.default_steps}):
+    for steps in sorted({model.mean_steps, model.default_steps}):
         outputs = [
             translate_rows(model, store, Direction.FORWARD, r, steps)[0] for r in rows[:, None]
         ]
         lines[f"output, {steps} step{'s' * (steps > 1)}"] = ("target", outputs)
     if len(truths):
-        lines["truth"] = ("target", [store.samples["target"][row] for row in truths])
+        real = [store.samples["target"][row] for row in truths]
+        if model.translator.codec("target").lossy:
+            lines["truth via codec"] = (
+                "target",
+                [model.reconstruct(r[None], "target")[0] for r in real],
+            )
+        lines["truth"] = ("target", real)
     figure = Figure((1.4 * len(rows) + 0.3, 1.4 * len(lines)))
     figure.subplots_adjust(0.3 / figure.get_figwidth(), 0.005, 0.998, 0.995, 0.02, 0.02)
     grid = figure.subplots(len(lines), len(rows), squeeze=False)
@@ -58,7 +66,18 @@ def _grid(model: Model, store: Store, rows: np.ndarray, truths: np.ndarray) -> F
 
 def _displayed(model: Model, side: str, picture: np.ndarray) -> Image.Image:
     """In the codec's range, so that outputs and truths share one scale."""
-    values = model.translator.codec(side).encode(picture[None])[0].cpu().numpy()
+    scaling = model.translator.codec(side).scaling
+    if scaling.domain.kind == "voxels":
+        return Image.fromarray(render_voxels(picture[None], ring(1), CELL)[0, 0, ..., 0]).convert(
+            "RGB"
+        )
+    values = scaling.read(picture[None])[0].cpu().numpy()
+    if scaling.domain.kind == "views":  # the first four, two by two
+        values = np.block(
+            [[values[:, (row + column) % values.shape[1]] for column in (0, 1)] for row in (0, 2)]
+        )
+    elif scaling.domain.kind == "vector":  # a grey square per feature
+        values = np.resize(values / 2, (1, *[math.ceil(len(values) ** 0.5)] * 2))
     planes = values[:3] if len(values) >= 3 else values[:1].repeat(3, 0)
     shown = Image.fromarray(
         ((planes.transpose(1, 2, 0).clip(-1, 1) + 1) * 127.5).round().astype("u1")

@@ -8,39 +8,46 @@ import numpy as np
 from bridgecore.data.domains import Domain, conform
 from bridgecore.data.pairing import partners
 from bridgecore.data.readers import Collection, open_collection, refuse_problems
-from bridgecore.errors import BridgecoreError, unknown
-from bridgecore.evaluation.measures import (
-    PAIRED,
-    PICTURES_ONLY,
-    UNPAIRED,
-    Cloud,
-    Tally,
-    as_tensor,
-    peak_of,
-)
+from bridgecore.errors import BridgecoreError
+from bridgecore.evaluation.measures import PAIRED, Cloud, Tally, as_tensor, peak_of, usable
 from bridgecore.metrics.catalogue import METRICS
+
+DEFAULTS = {"vector": ["mse"], "voxels": ["iou", "chamfer"]} | {
+    kind: ["psnr", "ssim"] for kind in ("image", "views")
+}
 
 
 def score(
     outputs: Path, truth: Path, names: list[str], size: int | None = None, peak: float | None = None
 ) -> dict[str, Any]:
     """Files match by name and arrays by row. `size` resizes the truths as `prepare` would."""
-    for name in set(names) - {*PAIRED, *UNPAIRED}:
-        raise unknown("metric", name, [*PAIRED, *UNPAIRED])
     made, real = open_collection(outputs), open_collection(truth, size)
+    first = next((batch for _, batch in real.read()), np.empty(0))
+    if not len(first):
+        refuse_problems(real)
+    domain = Domain(first.dtype.name, first.shape[1:])
+    try:
+        names, missing = usable(names or DEFAULTS[domain.kind], domain)
+    except BridgecoreError as error:
+        raise BridgecoreError(f"{truth}: {error}") from error
     peak = peak or peak_of(batch for _, batch in real.read())
-    tally = Tally(name for name in names if name in PAIRED)
-    results: dict[str, float] = {}
+    tally = Tally(names)
     if tally.values:
         _compare(made, real, tally, peak)
-        results |= tally.means()
-    if distances := [name for name in names if name in UNPAIRED]:
-        results |= _cloud(made, real, peak).distances(_cloud(real, real, peak), distances)
+    results = tally.means()
+    if of_sets := [name for name in names if name not in PAIRED]:
+        order = _order(made, real) if "nna" in names else None
+        ours, theirs = (
+            _cloud(made, domain, peak, of_sets),
+            _cloud(real, domain, peak, of_sets, order),
+        )
+        results |= ours.distances(theirs) | ours.likeness(theirs)
     refuse_problems(made, real)
-    if len(results) < len(set(names)):
+    if len(results) < len(names):
         raise BridgecoreError(f"{outputs}: too few samples to compare distributions")
     return {
         "metrics": {name: results[name] for name in names},
+        "unavailable": missing,
         "samples": len(made),
         "truths": len(real),
         "peak": peak,
@@ -51,10 +58,6 @@ def score(
 def _compare(made: Collection, real: Collection, tally: Tally, peak: float) -> None:
     rows_of_truth = partners(made, real)
     for rows, outputs in made.read():
-        if outputs.ndim < 3 and (wrong := set(PICTURES_ONLY) & set(tally.values)):
-            raise BridgecoreError(
-                f"{made.path}: {min(wrong)} needs pictures; try --metrics mse,swd"
-            )
         done = 0
         for found, truths in real.read(rows_of_truth[rows]):
             part, label = outputs[done : done + len(found)], made.label(rows[done])
@@ -69,18 +72,33 @@ def _compare(made: Collection, real: Collection, tally: Tally, peak: float) -> N
             done += len(found)
 
 
-def _cloud(collection: Collection, real: Collection, peak: float) -> Cloud:
-    cloud, first = Cloud(len(collection)), next(real.read(), None)
-    for rows, batch in collection.read() if first else ():
-        assert first is not None
-        cloud.add(as_tensor(_alike(batch, first[1][:1], collection.label(rows[0]))[0], peak))
-    refuse_problems(collection, real)
+def _order(made: Collection, real: Collection) -> np.ndarray | None:
+    """The truths' rows in the outputs' order, if every output has one."""
+    try:
+        return partners(made, real)
+    except BridgecoreError:
+        return None
+
+
+def _cloud(
+    samples: Collection,
+    like: Domain,
+    peak: float,
+    names: list[str],
+    order: np.ndarray | None = None,
+) -> Cloud:
+    cloud, example = Cloud(len(samples), names), np.zeros((1, *like.shape), like.dtype)
+    for rows, batch in samples.read(order):
+        cloud.add(as_tensor(_alike(batch, example, samples.label(rows[0]))[0], peak))
+    refuse_problems(samples)
     return cloud
 
 
 def _alike(outputs: np.ndarray, truths: np.ndarray, where: str) -> tuple[np.ndarray, np.ndarray]:
     """Both in the truths' units. A grey file among colour ones counts as colour."""
-    widest = max(truths, outputs, key=lambda batch: Domain("", batch.shape[1:]).channels)
+    widest = max(
+        truths, outputs, key=lambda batch: Domain(batch.dtype.name, batch.shape[1:]).channels
+    )
     domain = Domain(truths.dtype.name, widest.shape[1:])
     try:
         return conform(outputs, domain), conform(truths, domain)

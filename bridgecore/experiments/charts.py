@@ -44,7 +44,7 @@ def against_pairs(
                 legend[name] = axes.axhline(scores[metric], color="grey", linestyle=style)
         axes.set_xticks(range(len(shares)), [f"{rho:g}\n({pairs:,})" for rho, pairs in shares])
         axes.set(xlabel="ρ (pairs)", xlim=(-0.4, len(shares) - 0.6))
-        title, arrow = METRICS[metric].title, "↑" if METRICS[metric].higher_is_better else "↓"
+        title, arrow = METRICS[metric].title, METRICS[metric].arrow
         axes.set_title(
             f"{title} {arrow}" + (f", {steps[metric]} step" if steps.get(metric) else "")
         )

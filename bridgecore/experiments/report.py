@@ -10,7 +10,18 @@ from bridgecore.experiments.results import Results, picture_path
 from bridgecore.files import atomic
 from bridgecore.metrics.catalogue import METRICS
 
-CHARTED = ("accuracy", "psnr", "ssim", "mse", "swd", "cycle_share")
+CHARTED = (
+    "accuracy",
+    "psnr",
+    "lpips",
+    "ssim",
+    "iou",
+    "chamfer",
+    "nna",
+    "mse",
+    "swd",
+    "cycle_share",
+)
 
 
 def write_report(evaluation: Path, page: Path) -> None:
@@ -36,7 +47,10 @@ def write_report(evaluation: Path, page: Path) -> None:
         results=results,
         cells=cells,
         metrics={name: each for name, each in METRICS.items() if name in present},
-        headline=METRICS[metric].title + (" at one step" if steps else " at the default steps"),
+        headline=METRICS[metric].title
+        + (
+            " at one step, for methods that have a mean there" if steps else " at the default steps"
+        ),
         against_controls=verdicts.against_controls(results),
         worth_of_pairs=verdicts.worth_of_pairs(results),
         chart=charts.against_pairs(cells, results.controls, charted, at_one_step),

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -36,6 +37,8 @@ class Outcome:
     scores: dict[str, dict[str, float]]
     #: (seconds, forward validation score).
     curve: list[list[float]]
+    #: Scores of the truths through the target's codec, if that loses anything.
+    ceiling: dict[str, float]
 
     @property
     def validation(self) -> float:
@@ -54,7 +57,7 @@ class Cell:
 
     @property
     def method(self) -> str:
-        return self.first.trial.request.method
+        return self.first.trial.request.name
 
     @property
     def rho(self) -> float:
@@ -65,8 +68,12 @@ class Cell:
         return int(self.first.lineage["supervision"]["pairs"])
 
     def estimate(self, metric: str, steps: int | None = None) -> tuple[float, float | None] | None:
-        """The mean over seeds and the half-width of its 95% interval, at the default steps."""
-        rows = [each.scores.get(str(steps or each.default_steps), {}) for each in self.outcomes]
+        """The mean over seeds and the half-width of its 95% interval. It is at the default
+        steps, unless `steps` were measured."""
+        rows = [
+            each.scores.get(str(steps), each.scores[str(each.default_steps)])
+            for each in self.outcomes
+        ]
         values = [row[metric] for row in rows if metric in row]
         if len(values) < 2:
             return (values[0], None) if values else None
@@ -92,14 +99,16 @@ class Results:
         grouped: dict[tuple[float, str], dict[str, list[Outcome]]] = defaultdict(dict)
         for outcome in self.outcomes:
             request, variant = outcome.trial.request, json.dumps(outcome.trial.variant)
-            grouped[request.rho, request.method].setdefault(variant, []).append(outcome)
+            grouped[request.rho, request.name].setdefault(variant, []).append(outcome)
         return [
             Cell(min(variants.values(), key=lambda seeds: fmean(o.validation for o in seeds)))
             for _, variants in sorted(grouped.items())
         ]
 
 
-def measure(folder: Path, out: Path, data: Path | None = None) -> Results:
+def measure(
+    folder: Path, out: Path, data: Path | None = None, metrics: Iterable[str] = ()
+) -> Results:
     """Evaluate a sweep's trials, or one run, on the test split. Writes results and pictures."""
     if (existing(folder) / MANIFEST).exists():
         manifest = Manifest.read(folder)
@@ -115,14 +124,23 @@ def measure(folder: Path, out: Path, data: Path | None = None) -> Results:
     store = open_store(data)
     if store.digest != manifest.data_digest:
         raise BridgecoreError(f"{data}: is not the data that {folder} was trained on")
-    benchmark, outcomes = Benchmark(store), []
+    benchmark, outcomes = Benchmark(store, extra=metrics), []
     bar = tqdm(manifest.trials, desc="evaluating", leave=False, disable=None)
     for trial, run in zip(bar, folders, strict=True):
         model = Model.open(run)
         scores = {str(steps): row for steps, row in benchmark.measure_model(model).items()}
         history, key = read_progress(run).history, "validation/forward"
         curve = [[entry["seconds"], entry[key]] for entry in history if key in entry]
-        outcomes.append(Outcome(trial, model.lineage, model.default_steps, scores, curve))
+        outcomes.append(
+            Outcome(
+                trial,
+                model.lineage,
+                model.default_steps,
+                scores,
+                curve,
+                benchmark.measure_ceiling(model),
+            )
+        )
     controls = benchmark.measure_controls()
     results = Results(
         manifest.name, benchmark.protocol(), controls, outcomes, manifest.winners, manifest.notes

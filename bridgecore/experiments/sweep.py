@@ -47,9 +47,9 @@ def train_trials(
     tracker, succeeded = Tracker(name, open_store(data).digest, trials, out), False
     try:
         errors = _run(trials, data, out, tracker, say)
-        cells = {(t.request.method, t.request.rho) for t in trials if t.name not in errors}
+        cells = {(t.request.name, t.request.rho) for t in trials if t.name not in errors}
         for trial in trials:  # a grid may hold values that fail, but a whole cell may not
-            if (trial.request.method, trial.request.rho) not in cells:
+            if (trial.request.name, trial.request.rho) not in cells:
                 raise BridgecoreError(f"trial {trial.name} failed: {errors[trial.name]}")
         yield tracker, errors
         succeeded = True

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -23,6 +24,14 @@ MOST_TRIALS = 10_000
 
 
 @dataclass(frozen=True)
+class Preset:
+    """A method with settings of its own, under a name: a published size, or an ablation."""
+
+    method: str
+    set: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Sweep:
     """Every combination of these is a trial."""
 
@@ -37,6 +46,15 @@ class Sweep:
     #: Recipe keys with one value, and with a list of values to try.
     set: dict[str, Any] = field(default_factory=dict)
     grid: dict[str, Any] = field(default_factory=dict)
+    #: `methods` may name these too.
+    presets: dict[str, Preset] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.presets:
+            if not re.fullmatch(r"\w[\w.+-]*", name):
+                raise BridgecoreError(
+                    f"preset '{name}': use letters, digits, '_', '.', '+' and '-'"
+                )
 
     def requests(self) -> list[tuple[Request, dict[str, Any]]]:
         """Each request, with the grid's values that it takes."""
@@ -50,8 +68,11 @@ class Sweep:
         found = []
         for rho, method, seed, *values in cells:
             variant = dict(zip(grid, values, strict=True))
-            overrides = flatten(self.set) | variant
-            found.append((Request(method, rho, self.protocol, seed, *budget, overrides), variant))
+            preset = self.presets.get(method, Preset(method))
+            overrides = flatten(preset.set) | flatten(self.set) | variant
+            label = method if method in self.presets else ""
+            request = Request(preset.method, rho, self.protocol, seed, *budget, overrides, label)
+            found.append((request, variant))
         return found
 
 
@@ -99,19 +120,24 @@ def plan_trials(
     requests: list[tuple[Request, dict[str, Any]]], store: Store
 ) -> tuple[list[Trial], list[str]]:
     """Check every request before any runs. Those that lack the pairs they need become notes."""
-    trials, skipped = {}, []
+    trials, skipped, frozen = {}, [], set()
     supervision = cache(lambda rho, protocol: reveal(store, rho, protocol))
     for request, variant in requests:
         try:
-            resolve(request, supervision(request.rho, request.protocol))
+            frozen.add(resolve(request, supervision(request.rho, request.protocol)).codecs.frozen)
         except NeedsPairsError as error:
             skipped.append(str(error))
             continue
         key = digest([describe(request), store.digest, code_digest()])[:10]
-        name = f"{request.method}-rho{request.rho:g}-seed{request.seed}-{key}"
+        name = f"{request.name}-rho{request.rho:g}-seed{request.seed}-{key}"
         trials[name] = Trial(name, request, variant)
     if not trials:
         raise BridgecoreError(skipped[0])
+    if len(frozen) > 1:
+        raise BridgecoreError(
+            "a pretrained codec is validated on its latents, so its trials cannot be ranked against"
+            " others; give it a sweep of its own"
+        )
     return list(trials.values()), [f"skipped: {note}" for note in dict.fromkeys(skipped)]
 
 

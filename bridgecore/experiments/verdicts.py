@@ -6,7 +6,7 @@ from itertools import pairwise
 from bridgecore.experiments.results import Cell, Results
 from bridgecore.metrics.catalogue import METRICS
 
-AGAINST_THE_TRUTH = ("psnr", "ssim", "mse")
+AGAINST_THE_TRUTH = ("psnr", "ssim", "iou", "mse")
 
 
 def headline(results: Results) -> tuple[str, int | None]:
@@ -15,15 +15,17 @@ def headline(results: Results) -> tuple[str, int | None]:
     Errors against the truth are taken at one step, which estimates the mean. More steps draw a
     sample, and a perfect sampler has twice the mean's squared error.
     """
-    available = results.cells()[0].first.scores["1"]
-    metric = next(name for name in ("accuracy", "psnr", "mse", "swd") if name in available)
+    available = next(iter(results.cells()[0].first.scores.values()))
+    metric = next(
+        name for name in ("accuracy", "psnr", "iou", "mse", "swd", "nna") if name in available
+    )
     return metric, 1 if metric in AGAINST_THE_TRUTH else None
 
 
 def against_controls(results: Results) -> list[str]:
     metric, steps = headline(results)
     controls = {n: s[metric] for n, s in results.controls.items() if n != "real targets"}
-    best = max(controls, key=lambda name: _signed(metric, controls[name]))
+    best = max(controls, key=lambda name: METRICS[metric].merit(controls[name]))
     lines = []
     for cell in results.cells():
         if found := cell.estimate(metric, steps):
@@ -63,16 +65,12 @@ def worth_of_pairs(results: Results) -> list[str]:
 def _compare(
     metric: str, one: tuple[float, float | None], other: tuple[float, float | None]
 ) -> str:
-    gain = _signed(metric, one[0] - other[0])
+    gain = METRICS[metric].merit(one[0]) - METRICS[metric].merit(other[0])
     if one[1] is None or other[1] is None:
         return "ahead, on one seed, of" if gain > 0 else "not ahead, on one seed, of"
     if abs(gain) <= math.hypot(one[1], other[1]):
         return "within seed noise of"
     return "better than" if gain > 0 else "worse than"
-
-
-def _signed(metric: str, value: float) -> float:
-    return value if METRICS[metric].higher_is_better else -value
 
 
 def _name(cell: Cell) -> str:

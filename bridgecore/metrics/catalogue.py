@@ -8,6 +8,28 @@ class Metric(NamedTuple):
     higher_is_better: bool
     protocol: str
     digits: str = ".4f"
+    #: For a metric whose best value is at neither end.
+    ideal: float | None = None
+
+    @property
+    def arrow(self) -> str:
+        if self.ideal is not None:
+            return f"→ {self.ideal:g}"
+        return "↑" if self.higher_is_better else "↓"
+
+    def merit(self, value: float) -> float:
+        """Higher is better."""
+        if self.ideal is not None:
+            return -abs(value - self.ideal)
+        return value if self.higher_is_better else -value
+
+
+_FRECHET = (
+    "Fréchet distance between 2,048 Inception-v3 features of the outputs and of as many truths, at"
+    " 299² by bilinear resizing; it falls with the sample count"
+)
+_SCORE = "Inception score of the outputs, averaged over up to 10 parts of at least 500"
+_OTHER = "with torchvision's ImageNet weights, so not comparable with published figures"
 
 
 METRICS = {
@@ -15,6 +37,29 @@ METRICS = {
         "PSNR", True, "dB over all channels, per picture, then averaged; at most 100", ".2f"
     ),
     "ssim": Metric("SSIM", True, "Gaussian window of 11, per channel and picture, then averaged"),
+    "lpips": Metric(
+        "LPIPS", False, "version 0.1 on VGG-16, per picture at its own size, then averaged"
+    ),
+    "fid": Metric("FID", False, f"{_FRECHET}; with the standard 2015 weights", ".2f"),
+    "is": Metric("IS", True, f"{_SCORE}; with the standard 2015 weights", ".2f"),
+    "fd_tv": Metric("FD-tv", False, f"{_FRECHET}; {_OTHER}", ".2f"),
+    "is_tv": Metric("IS-tv", True, f"{_SCORE}; {_OTHER}", ".2f"),
+    "iou": Metric("IoU", True, "of occupied cells, per shape, then averaged", ".3f"),
+    "chamfer": Metric(
+        "Chamfer",
+        False,
+        "mean squared distance in cells to the other shape's nearest occupied cell,"
+        " summed over both ways, per shape; 6R² against an empty grid",
+        ".3f",
+    ),
+    "nna": Metric(
+        "1-NNA",
+        False,
+        "leave-one-out, by exact Chamfer distance, between the outputs for one half of the"
+        " samples and the truths of the other, both ways round",
+        ".3f",
+        0.5,
+    ),
     "l1": Metric("L1", False, "mean absolute error; for pictures, as a share of the peak"),
     "accuracy": Metric("Content accuracy", True, "vote of the 5 nearest labelled training targets"),
     "mse": Metric("MSE", False, "mean squared error; for pictures, with a peak of 1", ".4g"),

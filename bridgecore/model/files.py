@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from bridgecore.data.domains import Direction, conform
+from bridgecore.data.domains import Direction, Domain, conform
 from bridgecore.data.pairing import partners
 from bridgecore.data.pictures import SUFFIXES, fits_png, write_png
 from bridgecore.data.readers import Collection, fold, open_collection, refuse_problems, stem
+from bridgecore.data.shapes import write_binvox, write_obj
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import atomic, atomic_folder
 from bridgecore.model.model import Model
@@ -34,30 +35,39 @@ def translate_files(
     sampling: Sampling,
     guide: Path | None = None,
     size: int | None = None,
+    shapes: str | None = None,
 ) -> int:
-    """Write all outputs or none, and return how many inputs there were."""
+    """Write all outputs or none, and return how many inputs there were.
+
+    `shapes` is the format of voxel grids: `npy`, `binvox` or `obj`.
+    """
     direction = Direction.REVERSE if sampling.reverse else Direction.FORWARD
     model.check_guide(direction, guide is not None)
-    inputs = [open_collection(path, size) for path in (source, guide) if path]
+    start, end = (model.task.domains[side] for side in direction.value)
+    if shapes and end.kind != "voxels":
+        raise BridgecoreError(f"--format is for voxels, but this model writes {end}")
+    inputs = [open_collection(source, size, views=start.kind == "views", depth=start.depth)]
+    inputs += [open_collection(guide, size)] if guide else []
     for each in inputs:
         if out.resolve().is_relative_to(each.path.resolve()):
             raise BridgecoreError(f"{out}: would write into the input {each.path}")
     first, batches = inputs[0], _outputs(model, direction, inputs, sampling)
-    one_file = (
-        not source.is_dir() and out.suffix.lower() in SUFFIXES | {".npy"} and not out.is_dir()
-    )
-    if first.array is not None:
+    suffix = out.suffix.lower()
+    one_file = suffix in SUFFIXES | set(_WRITERS) and not out.is_dir()
+    one_file &= not source.is_dir() or (len(first) == 1 and start.kind == "views")
+    if first.array is not None and (suffix == ".npy" or not shapes):
         _write_array(out, len(first), batches)
-    elif one_file and sampling.samples is None:
+    elif one_file and sampling.samples is None and len(first) == 1:
         ((_, outputs),) = batches
-        if out.suffix.lower() not in (".npy", _suffix(outputs[0])):
-            raise BridgecoreError(f"{out}: name this output {out.stem}{_suffix(outputs[0])}")
+        fitting = _suffixes(outputs[0])
+        if suffix not in fitting:
+            raise BridgecoreError(f"{out}: name this output {out.stem}{fitting[0]}")
         with atomic(out) as draft:
-            _WRITERS[out.suffix.lower()](draft, outputs[0])
+            _WRITERS[suffix](draft, outputs[0])
     elif one_file:
         raise BridgecoreError(f"{out}: several samples need a folder")
     else:
-        _write_folder(out, inputs, batches, sampling.samples is not None)
+        _write_folder(out, inputs, batches, sampling.samples is not None, shapes)
     return len(first)
 
 
@@ -106,7 +116,9 @@ def _write_array(out: Path, count: int, batches: Batches) -> None:
             file.write(np.ascontiguousarray(outputs).data)
 
 
-def _write_folder(out: Path, inputs: list[Collection], batches: Batches, several: bool) -> None:
+def _write_folder(
+    out: Path, inputs: list[Collection], batches: Batches, several: bool, shapes: str | None
+) -> None:
     source, owners = inputs[0], dict[str, int]()
     for row, name in enumerate(source.names):
         if (other := owners.setdefault(fold(stem(name)), row)) != row:
@@ -118,15 +130,26 @@ def _write_folder(out: Path, inputs: list[Collection], batches: Batches, several
         for rows, outputs in batches:
             for row, draws in zip(rows, outputs if several else outputs[:, None], strict=True):
                 for number, output in enumerate(draws):
-                    name = stem(source.names[row]) + f"_{number}" * several + _suffix(output)
-                    if (out / name).resolve() in protected:
-                        raise BridgecoreError(f"{out / name}: would overwrite an input")
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    _WRITERS[_suffix(output)](folder / name, output)
+                    name = stem(source.names[row]) + f"_{number}" * several
+                    for file, sample in _files(name, output, shapes).items():
+                        if (out / file).resolve() in protected:
+                            raise BridgecoreError(f"{out / file}: would overwrite an input")
+                        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                        _WRITERS[Path(file).suffix](folder / file, sample)
 
 
-def _suffix(sample: np.ndarray) -> str:
-    return ".png" if fits_png(sample) else ".npy"
+def _files(name: str, output: np.ndarray, shapes: str | None) -> dict[str, np.ndarray]:
+    """Views become a folder of pictures, as they are read."""
+    if output.ndim == 4 and fits_png(output[0]):
+        return {f"{name}/{index:02}.png": view for index, view in enumerate(output)}
+    return {name + (f".{shapes}" if shapes else _suffixes(output)[0]): output}
+
+
+def _suffixes(sample: np.ndarray) -> tuple[str, ...]:
+    """The formats that can hold a sample, the default first."""
+    if Domain(sample.dtype.name, sample.shape).kind == "voxels":
+        return ".npy", ".binvox", ".obj"
+    return (".png", ".npy") if fits_png(sample) else (".npy",)
 
 
 def _write_npy(path: Path, sample: np.ndarray) -> None:
@@ -134,4 +157,9 @@ def _write_npy(path: Path, sample: np.ndarray) -> None:
         np.save(file, sample)
 
 
-_WRITERS: dict[str, Callable[[Path, np.ndarray], None]] = {".png": write_png, ".npy": _write_npy}
+_WRITERS: dict[str, Callable[[Path, np.ndarray], None]] = {
+    ".png": write_png,
+    ".npy": _write_npy,
+    ".binvox": write_binvox,
+    ".obj": write_obj,
+}

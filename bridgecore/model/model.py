@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from bridgecore.bridges.noise import SampleNoise
-from bridgecore.data.domains import Direction, Domain, conform
+from bridgecore.codecs.pretrained import Backbone, FrozenCodec
+from bridgecore.data.domains import Direction, Domain, check_sample_type, conform
 from bridgecore.data.samples import runs
+from bridgecore.data.shapes import is_occupancy
 from bridgecore.devices import pick_device
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import existing
@@ -31,6 +34,8 @@ class Model:
         self.lineage = lineage
         self.task = translator.blueprint.task
         self.default_steps = translator.blueprint.solver.steps
+        #: The step count with the least error. Predicted noise gives no mean at t = 1.
+        self.mean_steps = 1 if translator.blueprint.prediction.latest == 1 else self.default_steps
 
     @classmethod
     def open(cls, path: Path) -> "Model":
@@ -40,8 +45,15 @@ class Model:
                 raise BridgecoreError(f"{path}: holds no trained model ({FILE})")
             path = path / FILE
         header, tensors = read_tensors(path, "model", VERSION)
+        adopted: dict[str, Backbone] = {}
         try:
             translator = Translator(build(Blueprint, header["blueprint"]))
+            for prefix, backbone in _backbones(translator):
+                own = [name for name in tensors if name.startswith(prefix)]
+                if own:
+                    adopted[prefix] = backbone
+                    backbone.adopt({name.removeprefix(prefix): tensors.pop(name) for name in own})
+                backbone.network = adopted[prefix].network
             translator.load_state_dict(tensors)
         except (BridgecoreError, KeyError, RuntimeError) as error:
             raise BridgecoreError(f"{path}: cannot be rebuilt ({error})") from error
@@ -49,7 +61,10 @@ class Model:
 
     def save(self, path: Path) -> None:
         header = {"blueprint": describe(self.translator.blueprint), "lineage": self.lineage}
-        write_tensors(path, "model", VERSION, header, self.translator.state_dict())
+        tensors = self.translator.state_dict()
+        for prefix, backbone in _backbones(self.translator):
+            tensors |= backbone.network.state_dict(prefix=prefix)
+        write_tensors(path, "model", VERSION, header, tensors)
 
     def translate(
         self,
@@ -95,7 +110,11 @@ class Model:
         domain = self.task.domains[side]
         if batch.ndim == 0 or batch.size == 0:
             raise BridgecoreError(f"the {side} is empty")
+        if domain.kind == "voxels" and is_occupancy(batch):
+            batch = batch.astype(bool)
         batch = conform(batch, domain)
+        if self.task.kind == "mixed":
+            _check_size(batch, domain, side)
         if batch.dtype.kind == "f" and not np.isfinite(batch).all():
             raise BridgecoreError(f"the {side} holds NaN or infinity")
         # One type per domain, so that equal values draw equal noise.
@@ -104,28 +123,57 @@ class Model:
     def _sample(
         self, inputs: list[np.ndarray], direction: Direction, steps: int, seed: int, draw: int
     ) -> np.ndarray:
-        bridge, codec = self.translator.bridge(direction), self.translator.codec(direction.end)
-        encoders = [self.translator.codec(side).encode for side in self.task.inputs(direction)]
-        size = bridge.anchor.size(inputs[0].shape[1 : 1 + len(codec.domain.size)])
-        if np.prod(size) > MOST_OUTPUT_PIXELS:
+        translator, start = self.translator, self.task.domains[direction.start]
+        codec, solver = translator.codec(direction.end), translator.blueprint.solver
+        readers = [translator.codec(side).read for side in self.task.inputs(direction)]
+        size = self.task.output_size(direction, inputs[0].shape[1 : 1 + len(start.size)])
+        if self.task.kind == "image" and np.prod(size) > MOST_OUTPUT_PIXELS:
             raise BridgecoreError(
                 f"the output would be {size[1]}×{size[0]}, above {MOST_OUTPUT_PIXELS:,} pixels"
             )
         outputs = np.empty((len(inputs[0]), *size, *codec.domain.tail), codec.domain.dtype)
-        device = codec.scale.device
+        device = codec.scaling.scale.device
         cost = max(outputs[0].size, inputs[0][0].size, BATCH_VALUES[device.type] // BATCH_ROWS)
         for run in runs(np.full((len(outputs), 1), cost), BATCH_VALUES[device.type]):
-            given = Given(*(encode(x[run]) for encode, x in zip(encoders, inputs, strict=True)))
-            noise = SampleNoise(inputs[0][run], seed, draw, device)
-            latents = bridge.sample(given, self.translator.blueprint.solver, steps, noise)
-            if not latents.isfinite().all():
+            given = Given(*(read(x[run]) for read, x in zip(readers, inputs, strict=True)))
+            # The order of views must not change the noise either.
+            keys = np.sort(inputs[0][run], 1) if start.kind == "views" else inputs[0][run]
+            noise = SampleNoise(keys, seed, draw, device)
+            data = translator.sample(direction, given, solver, steps, noise)
+            if not data.isfinite().all():
                 raise BridgecoreError("the output overflowed: the input is far outside the data")
-            outputs[run] = codec.decode(latents)
+            outputs[run] = codec.write(data, size)
         return outputs
+
+    @torch.no_grad()
+    def reconstruct(self, batch: np.ndarray, side: str) -> np.ndarray:
+        """Samples through their side's codec and back: the best that a translation can be."""
+        codec = self.translator.codec(side)
+        size = batch.shape[1 : 1 + len(codec.domain.size)]
+        return codec.write(codec.decode(codec.encode(codec.read(batch)), size), size)
+
+
+def _backbones(translator: Translator) -> list[tuple[str, Backbone]]:
+    """Each frozen network, with the prefix of its tensors. Equal networks share one."""
+    frozen = (codec for codec in translator.codecs.values() if isinstance(codec, FrozenCodec))
+    return [(f"frozen.{codec.design.digest[:16]}.", codec.backbone) for codec in frozen]
+
+
+def _check_size(batch: np.ndarray, domain: Domain, side: str) -> None:
+    """Between kinds of data, nothing but the count of views may differ from training."""
+    check_sample_type(batch.dtype, batch.shape[1:])
+    free = int(domain.kind == "views")
+    found, wanted = batch.shape[1 + free : 1 + len(domain.size)], domain.size[free:]
+    if found != wanted:
+        sizes = ["×".join(map(str, size[::-1])) for size in (found, wanted)]
+        advice = "" if domain.kind == "voxels" else "; --size resizes pictures"
+        raise BridgecoreError(f"the {side} is {sizes[0]}, but the model takes {sizes[1]}{advice}")
 
 
 def _is_one_sample(array: np.ndarray, domain: Domain) -> bool:
     if domain.kind == "vector":
         return array.ndim == 0 or (array.ndim == 1 and domain.channels > 1)
+    if domain.kind != "image":
+        return array.ndim == len(domain.shape)
     # (a, b, c) is one picture if c can be its channels, and otherwise a batch of grey ones.
     return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, domain.channels))

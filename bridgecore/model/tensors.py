@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
 from bridgecore.errors import BridgecoreError
@@ -17,9 +17,11 @@ def write_tensors(
     path: Path, kind: str, version: int, header: dict[str, Any], tensors: Mapping[str, Tensor]
 ) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    data = save(plain, {"bridgecore": json.dumps(stamp(kind, version) | header)})
     with atomic(path) as draft:
-        draft.write_bytes(data)
+        draft.touch()
+        mode = draft.stat().st_mode
+        save_file(plain, draft, {"bridgecore": json.dumps(stamp(kind, version) | header)})
+        draft.chmod(mode)  # safetensors makes its files private, whatever the umask
 
 
 def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -1,18 +1,22 @@
 """A translator is a codec per domain and a bridge per direction."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import cast
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from bridgecore.bridges.anchors import Anchor
+from bridgecore.bridges.anchors import Anchor, Refiner
 from bridgecore.bridges.bridge import Bridge
 from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver
-from bridgecore.codecs.identity import IdentityCodec
+from bridgecore.codecs import Codecs
+from bridgecore.codecs.base import Codec
 from bridgecore.data.domains import Direction, Task
-from bridgecore.networks.base import Design, Ports
+from bridgecore.networks.base import Design, Given, Ports
 
 
 @dataclass(frozen=True)
@@ -34,45 +38,76 @@ class Blueprint:
     prediction: Prediction
     network: Design
     solver: Solver
+    codecs: Codecs
+    refiner: Refiner
     #: By the side that the direction ends at.
     links: dict[str, Link]
-    #: Per side, the height and width at which the networks were trained.
+    #: Per side, the size of the samples that training saw.
     windows: dict[str, tuple[int, ...]]
 
 
 class Translator(nn.Module):
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, codecs: dict[str, Codec] | None = None) -> None:
         super().__init__()
-        self.blueprint = blueprint
-        domains = blueprint.task.domains
-        self.codecs = nn.ModuleDict({side: IdentityCodec(each) for side, each in domains.items()})
+        self.blueprint, self.task = blueprint, blueprint.task
+        self.codecs = nn.ModuleDict(codecs or blueprint.codecs.create(self.task, blueprint.windows))
         self.bridges = nn.ModuleDict({way.end: self._create_bridge(way) for way in Direction})
 
-    def codec(self, side: str) -> IdentityCodec:
-        return cast(IdentityCodec, self.codecs[side])
+    def codec(self, side: str) -> Codec:
+        return cast(Codec, self.codecs[side])
 
     def bridge(self, direction: Direction) -> Bridge:
         return cast(Bridge, self.bridges[direction.end])
 
+    @torch.no_grad()
+    def sample(
+        self,
+        direction: Direction,
+        given: Given,
+        solver: Solver,
+        steps: int,
+        noise: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        """From data to data, by way of the latents."""
+        bridge = self.bridge(direction)
+        return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
+
+    def mean(self, direction: Direction, given: Given) -> Tensor:
+        return self._through(direction, given, self.bridge(direction).mean)
+
+    def _through(
+        self, direction: Direction, given: Given, cross: Callable[[Given], Tensor]
+    ) -> Tensor:
+        source = self.codec(direction.start).encode(given.source)
+        guide = None if given.guide is None else self.codec("guide").encode(given.guide)
+        codec, size = self.codec(direction.end), tuple(given.source.shape[2:])
+        latents = cross(Given(source, guide, given.mirrored))
+        data = codec.decode(latents, self.task.output_size(direction, size))
+        if codec.domain.kind == "voxels":
+            return torch.where(data.isnan(), data, (data > 0) * 2.0 - 1)
+        return data.clamp(-1, 1) if codec.scaling.bounded and not codec.frozen else data
+
     def _create_bridge(self, direction: Direction) -> Bridge:
-        plan, task = self.blueprint, self.blueprint.task
-        link = plan.links[direction.end]
-        ports = Ports(
-            sum(task.domains[side].channels for side in task.inputs(direction)),
-            task.domains[direction.end].channels,
-            plan.windows[direction.start],
-            plan.windows[direction.end],
-        )
+        plan, link = self.blueprint, self.blueprint.links[direction.end]
+        start, end = self.codec(direction.start), self.codec(direction.end)
+        given = sum(self.codec(side).space.channels for side in self.task.inputs(direction))
         return Bridge(
             plan.process,
             plan.prediction,
-            plan.network.create(ports),
-            create_anchor(task, direction, link.linear),
+            plan.network.create(Ports(given, end.space.channels, start.space.size, end.space.size)),
+            latent_anchor(start, end, link.linear),
             link.spread,
-            self.codec(direction.end).bounded,
+            end.bounded,
+            plan.refiner.create(len(end.space.size), end.space.channels),
         )
 
 
-def create_anchor(task: Task, direction: Direction, linear: bool = False) -> Anchor:
+def latent_anchor(start: Codec, end: Codec, linear: bool = False) -> Anchor:
+    scale = tuple(map(Fraction, end.space.size, start.space.size))
+    return Anchor(start.space.channels, end.space.channels, scale, linear)
+
+
+def data_anchor(task: Task, direction: Direction) -> Anchor:
+    """The input itself, at the output's size and channels. Both sides must be of one kind."""
     given, wanted = task.domains[direction.start], task.domains[direction.end]
-    return Anchor(given.channels, wanted.channels, task.scale(direction), linear)
+    return Anchor(given.channels, wanted.channels, task.scale(direction), False)

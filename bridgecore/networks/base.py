@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from bridgecore.settings import Choice
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class Given(NamedTuple):
-    """A batch of inputs: vectors (B, D) or pictures (B, C, H, W)."""
+    """A batch of inputs: vectors (B, D), pictures (B, C, H, W) or volumes (B, C, X, Y, Z)."""
 
     source: Tensor
     guide: Tensor | None = None
@@ -48,8 +48,8 @@ class Network(nn.Module):
 class Design(Choice):
     """A network's settings."""
 
-    #: The kind of sample that the network takes.
-    takes: ClassVar[str] = "vector"
+    #: How many axes its inputs may have, beside the batch and the channels.
+    axes: ClassVar[tuple[int, ...]] = (0,)
     #: Whether the network reads the source as well as the state. BBDM's does not.
     conditional: bool = True
 

@@ -1,4 +1,4 @@
-"""A U-Net on blocks of pixels.
+"""A U-Net on blocks of pixels or voxels.
 
 Convolutions at full resolution are bound by memory traffic, above all on a CPU. This network
 folds each `patch`² block into channels and keeps its depth at the coarse levels. Its norms act
@@ -16,6 +16,17 @@ from torch.nn import functional as F
 
 from bridgecore.errors import BridgecoreError
 from bridgecore.networks.base import Design, Given, Network, Ports, TimeEmbedding, zeroed
+from bridgecore.networks.layers import (
+    Block,
+    Grow,
+    convolution,
+    crop_to,
+    fold,
+    pad_to,
+    per_channel,
+    round_up,
+    unfold,
+)
 from bridgecore.pixels import resize
 from bridgecore.settings import Count
 
@@ -25,7 +36,7 @@ TIME_WIDTH = 64
 
 @dataclass(frozen=True)
 class UNet(Design, name="unet"):
-    takes = "image"
+    axes = (2, 3)
     patch: Count = 4
     width: Count = 64
     #: Each level's width, as a multiple of `width`. Levels finer than 4×4 cells are left out.
@@ -38,7 +49,7 @@ class UNet(Design, name="unet"):
             raise BridgecoreError("network.multipliers must give every level a channel")
 
     def create(self, ports: Ports) -> Network:
-        return _UNet(self, ports).to(memory_format=torch.channels_last)
+        return _UNet(self, ports)
 
 
 class _Features(NamedTuple):
@@ -55,18 +66,17 @@ class _UNet(Network):
         self.patch, self.stride = design.patch, design.patch * 2 ** (len(widths) - 1)
         # The source is folded onto the same grid by a patch of its own, so it loses no detail.
         self.source_patch = math.ceil(max(ports.given_size) / cells)
-        folded, top = ports.given * self.source_patch**2, widths[0]
-        reach = 3 if folded <= top else 1
-        self.source = (
-            nn.Conv2d(folded, top, reach, padding=reach // 2) if design.conditional else None
-        )
-        self.state = nn.Conv2d(ports.wanted * self.patch**2, top, 1)
+        axes = len(ports.wanted_size)
+        folded, top = ports.given * self.source_patch**axes, widths[0]
+        reach = 3 if folded <= top and axes == 2 else 1
+        self.source = convolution(axes, folded, top, reach) if design.conditional else None
+        self.state = convolution(axes, ports.wanted * self.patch**axes, top)
         self.time = TimeEmbedding(TIME_WIDTH)
         self.mirror = nn.Parameter(torch.zeros(TIME_WIDTH))
         self.gate = zeroed(nn.Linear(TIME_WIDTH, top))
-        self.levels = nn.ModuleList(_Level(*pair, design.depth) for pair in pairwise(widths))
-        self.last = _Block(top)
-        self.head = zeroed(nn.Conv2d(top, ports.wanted * self.patch**2, 1))
+        self.levels = nn.ModuleList(_Level(axes, *pair, design.depth) for pair in pairwise(widths))
+        self.last = Block(axes, top, TIME_WIDTH)
+        self.head = zeroed(convolution(axes, top, ports.wanted * self.patch**axes))
 
     def encode(self, given: Given, size: tuple[int, ...]) -> _Features:
         mirror = 0.0 if given.mirrored is None else given.mirrored[:, None] * self.mirror
@@ -77,10 +87,10 @@ class _UNet(Network):
         return _Features(self.source(self._fold(source, size, self.source_patch)), mirror)
 
     def forward(self, state: Tensor, clock: Tensor, features: _Features) -> Tensor:
-        height, width = state.shape[2:]
+        size = tuple(state.shape[2:])
         time = F.silu(self.time(clock) + features.mirror)
-        hidden = self.state(self._fold(state, (height, width), self.patch))
-        hidden = hidden * (1 + self.gate(time)[:, :, None, None]) + features.source
+        hidden = self.state(self._fold(state, size, self.patch))
+        hidden = hidden * (1 + per_channel(self.gate(time), hidden)) + features.source
         skips = []
         for level in self.levels:
             skips.append(hidden)
@@ -88,24 +98,21 @@ class _UNet(Network):
         for level in reversed(self.levels):
             hidden = skips.pop() + level.ascend(hidden, time)  # type: ignore[operator]
         output = self.head(self.last(hidden, time))
-        return F.pixel_shuffle(output, self.patch)[:, :, :height, :width]
+        return crop_to(unfold(output, self.patch), size)
 
     def _fold(self, batch: Tensor, size: tuple[int, ...], patch: int) -> Tensor:
         """Pad to the grid that a state of `size` needs, and fold blocks into channels."""
-        rows, columns = (math.ceil(n / self.stride) * self.stride // self.patch for n in size)
-        padding = (0, columns * patch - batch.shape[3], 0, rows * patch - batch.shape[2])
-        if any(padding):
-            batch = F.pad(batch, padding, mode="replicate")
-        return F.pixel_unshuffle(batch.contiguous(memory_format=torch.channels_last), patch)
+        padded = tuple(n // self.patch * patch for n in round_up(size, self.stride))
+        return fold(pad_to(batch, padded), patch)
 
 
 class _Level(nn.Module):
-    def __init__(self, outer: int, inner: int, depth: int) -> None:
+    def __init__(self, axes: int, outer: int, inner: int, depth: int) -> None:
         super().__init__()
-        self.shrink = nn.Conv2d(outer, inner, 2, stride=2)
-        self.down = nn.ModuleList(_Block(inner) for _ in range(depth))
-        self.up = nn.ModuleList(_Block(inner) for _ in range(depth))
-        self.grow = nn.Conv2d(inner, 4 * outer, 1)
+        self.shrink = convolution(axes, outer, inner, 2, stride=2)
+        self.down = nn.ModuleList(Block(axes, inner, TIME_WIDTH) for _ in range(depth))
+        self.up = nn.ModuleList(Block(axes, inner, TIME_WIDTH) for _ in range(depth))
+        self.grow = Grow(axes, inner, outer)
 
     def descend(self, hidden: Tensor, time: Tensor) -> Tensor:
         hidden = self.shrink(hidden)
@@ -116,19 +123,4 @@ class _Level(nn.Module):
     def ascend(self, hidden: Tensor, time: Tensor) -> Tensor:
         for block in self.up:
             hidden = block(hidden, time)
-        return F.pixel_shuffle(self.grow(hidden), 2)
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=1)
-        self.modulation = zeroed(nn.Linear(TIME_WIDTH, 2 * width))
-        self.second = zeroed(nn.Conv2d(width, width, 3, padding=1))
-
-    def forward(self, hidden: Tensor, time: Tensor) -> Tensor:
-        scale, shift = self.modulation(time)[:, :, None, None].chunk(2, 1)
-        branch = F.layer_norm(hidden.movedim(1, -1), hidden.shape[1:2]).movedim(-1, 1)
-        branch = F.silu(torch.addcmul(shift, self.first(branch), 1 + scale))
-        result: Tensor = hidden + self.second(branch)
-        return result
+        return self.grow(hidden)

@@ -4,7 +4,9 @@ from bridgecore.objectives.assignment import Assignment, ModelAssignment
 from bridgecore.objectives.couplings import Independent, Pairs, Transport
 from bridgecore.objectives.cycles import Cycle
 from bridgecore.objectives.denoising import Denoising, ReverseMean
+from bridgecore.objectives.latent import Predictive, Reconstruction
 from bridgecore.objectives.patches import PatchMatching
+from bridgecore.objectives.rendering import Rendering
 from bridgecore.objectives.teachers import BackTranslation, Resampling
 from bridgecore.objectives.terms import Term
 from bridgecore.objectives.trust import Trusted
@@ -19,6 +21,9 @@ __all__ = [
     "ModelAssignment",
     "Pairs",
     "PatchMatching",
+    "Predictive",
+    "Reconstruction",
+    "Rendering",
     "Resampling",
     "ReverseMean",
     "Term",

@@ -1,6 +1,6 @@
 """What couplings and objectives may use during one training step."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
 from bridgecore.model.translator import Translator
-from bridgecore.objectives.feed import Feed
+from bridgecore.objectives.feed import Batch, Feed
 
 T = TypeVar("T")
 
@@ -43,6 +43,17 @@ class Step:
     @cached_property
     def noise(self) -> StreamNoise:
         return StreamNoise(int(self.rng.integers(2**63)), self.device)
+
+    def encode(self, batch: Batch, trained: Container[str] = ()) -> Batch:
+        """The batch as latents. Gradients reach only the encoders of the `trained` sides."""
+        sides = {}
+        for side, data in batch.sides.items():
+            with torch.set_grad_enabled(torch.is_grad_enabled() and side in trained):
+                sides[side] = self.translator.codec(side).encode(data)
+        if self.translator.blueprint.codecs.learnt:
+            # Older PyTorch would reuse the weights just cast without gradients.
+            torch.clear_autocast_cache()
+        return batch._replace(sides=sides)
 
     def cached(self, key: Hashable, create: Callable[[], T]) -> T:
         if key not in self.cache:

@@ -50,9 +50,10 @@ class Transport(Independent, name="transport"):
     def draw(self, step: Step, direction: Direction, count: int) -> Batch:
         from scipy.optimize import linear_sum_assignment  # slow to import
 
-        sides = super().draw(step, direction, count).sides
-        anchors = step.translator.bridge(direction).anchor(sides[direction.start])
+        batch = super().draw(step, direction, count)
+        sides, latents = batch.sides, step.encode(batch).sides
+        anchors = step.translator.bridge(direction).anchor(latents[direction.start])
         with torch.autocast(step.device.type, enabled=False):
-            cost = distances(anchors.flatten(1), sides[direction.end].flatten(1))
+            cost = distances(anchors.flatten(1), latents[direction.end].flatten(1))
         order = linear_sum_assignment(cost.cpu().numpy())[1]
         return Batch(sides | {direction.end: sides[direction.end][order]})

@@ -37,6 +37,7 @@ class Cycle(Objective, name="cycle"):
     shared_noise: bool = True
 
     def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
+        batch = step.encode(batch._replace(sides={direction.start: batch.sides[direction.start]}))
         there, back = (step.translator.bridge(way) for way in (direction, direction.opposite))
         times, noises = self._times(step), list[Tensor]()
 

@@ -1,21 +1,28 @@
-"""Turns stored rows into batches: the same window and flip on every side, then the codecs."""
+"""Turns stored rows into batches: the same window and flip on every side."""
 
+import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from bridgecore.codecs.base import Codec
+from bridgecore.codecs.pretrained import FrozenCodec
 from bridgecore.data.domains import SIDES, Direction, Task
 from bridgecore.data.supervision import Supervision
 from bridgecore.metrics.image import patches
 from bridgecore.networks.base import Given
+from bridgecore.objectives.kept import KeptLatents
 
 #: A probe of few samples is repeated up to the least, with other windows and noise.
-PROBE_LEAST = {"image": 16, "vector": 256}
+PROBE_LEAST = {"image": 16, "mixed": 16, "vector": 256}
 PROBE_MOST = 1024
+#: A frozen codec is slow, so its probes are this many times smaller.
+FROZEN_COST = 4
 
 
 class Draw(NamedTuple):
@@ -26,7 +33,7 @@ class Draw(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Encoded samples, by side. A source brings its guide along."""
+    """Samples by side, as data or as latents. A source brings its guide along."""
 
     sides: dict[str, Tensor]
     mirrored: Tensor | None = None
@@ -48,7 +55,10 @@ class Batch(NamedTuple):
 
 def as_points(latents: Tensor, count: int = 2048) -> Tensor:
     """A batch as rows to compare distributions by: vectors, or patches with their detail tripled,
-    since brightness would otherwise drown out texture."""
+    since brightness would otherwise drown out texture. Views and voxels count whole, coarsely."""
+    if latents.ndim == 5:
+        x, y, z = (min(n, 8) for n in latents.shape[2:])
+        latents = F.adaptive_avg_pool3d(latents, (x, y, z)).flatten(1)
     if latents.ndim == 2:
         return latents.cpu()
     generator = torch.Generator().manual_seed(0)
@@ -60,6 +70,8 @@ def as_points(latents: Tensor, count: int = 2048) -> Tensor:
 
 def plan_windows(task: Task, crop: int) -> dict[str, tuple[int, ...]]:
     """The largest windows within `crop` that fit every picture and show one area on all sides."""
+    if task.kind != "image":
+        return {side: domain.size for side, domain in task.domains.items()}
     counts = []
     for axis in range(len(task.source_unit)):
         fits = (min(task.domains[s].size[axis], crop) // task.unit(s)[axis] for s in SIDES)
@@ -71,11 +83,16 @@ class Feed:
     def __init__(
         self,
         data: Supervision,
-        encoders: Mapping[str, Callable[[np.ndarray], Tensor]],
+        codecs: Mapping[str, Codec],
         windows: dict[str, tuple[int, ...]],
         flip: bool,
     ) -> None:
-        self.data, self.encoders, self.windows, self.flip = data, encoders, windows, flip
+        self.data, self.codecs, self.windows, self.flip = data, codecs, windows, flip
+        self.kept = {
+            side: KeptLatents(codec, data.samples[side], data.cache)
+            for side, codec in codecs.items()
+            if isinstance(codec, FrozenCodec)
+        }
 
     def pairs(self, pairs: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
         return self.batch(dict(zip(SIDES, pairs.T, strict=True)), rng)
@@ -84,13 +101,12 @@ class Feed:
         """Without `rng`, windows are central and nothing is flipped."""
         if "source" in rows and "guide" in self.data.samples:
             rows = rows | {"guide": rows["source"]}
-        if self.data.task.kind == "vector":
-            take = {side: self.data.samples[side].take(each) for side, each in rows.items()}
-            return Batch({side: self.encoders[side](values) for side, values in take.items()})
+        if self.data.task.kind != "image":
+            return Batch({s: self.codecs[s].read(self._whole(s, r, rng)) for s, r in rows.items()})
         count = len(next(iter(rows.values())))
         place = rng.random((count, 2)) if rng else np.full((count, 2), 0.5)
         flips = rng.random(count) < 0.5 if rng and self.flip else np.zeros(count, bool)
-        sides = {s: self.encoders[s](self._cut(s, each, place, flips)) for s, each in rows.items()}
+        sides = {s: self._cut(s, each, place, flips) for s, each in rows.items()}
         return Batch(sides, torch.from_numpy(flips).to(next(iter(sides.values()))))
 
     def probe(
@@ -102,19 +118,37 @@ class Feed:
         """
         task = self.data.task
         size = max(math.prod(self.windows[s]) * task.domains[s].channels for s in SIDES)
+        size *= FROZEN_COST if self.kept else 1
         count = min(max(len(rows), PROBE_LEAST[task.kind]), max(4, values // size), most)
         rows, rng = rows[np.arange(count) % len(rows)], np.random.default_rng(0)
-        plain = Feed(self.data, self.encoders, self.windows, flip=False)
+        plain = copy.copy(self)
+        plain.flip = False
         return plain.pairs(rows, rng) if side is None else plain.batch({side: rows}, rng)
 
-    def _cut(self, side: str, rows: np.ndarray, place: np.ndarray, flips: np.ndarray) -> np.ndarray:
-        samples, unit = self.data.samples[side], np.array(self.data.task.unit(side))
-        height, width = self.windows[side]
-        # Corners lie on whole units, so that both ends of a pair get the same area.
-        choices = (samples.shapes[rows, :2] - (height, width)) // unit + 1
-        corners = (place * choices).astype(int) * unit
-        windows = (
-            samples[row][top : top + height, left : left + width][:, :: -1 if flip else 1]
-            for row, (top, left), flip in zip(rows, corners, flips, strict=True)
+    def _whole(self, side: str, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        samples = self.data.samples[side]
+        if samples.uniform or not rng:
+            return samples.usual(rows)
+        count = self.windows[side][0]
+        chosen = (np.sort(rng.permutation(len(samples[row]))[:count]) for row in rows)
+        return np.stack(
+            [samples[r][np.resize(c, count)] for r, c in zip(rows, chosen, strict=True)]
         )
-        return np.stack(list(windows))
+
+    def _cut(self, side: str, rows: np.ndarray, place: np.ndarray, flips: np.ndarray) -> Tensor:
+        codec, kept = self.codecs[side], self.kept.get(side)
+        pictures = [(kept or self.data.samples[side])[row] for row in rows]
+        unit = np.array((1, 1) if kept else self.data.task.unit(side))
+        height, width = codec.space.size if kept else self.windows[side]
+        # Corners lie on whole units, so that both ends of a pair get the same area.
+        choices = (np.array([each.shape[:2] for each in pictures]) - (height, width)) // unit + 1
+        corners = (place * choices).astype(int) * unit
+        windows = np.stack(
+            [
+                picture[top : top + height, left : left + width][:, :: -1 if flip else 1]
+                for picture, (top, left), flip in zip(pictures, corners, flips, strict=True)
+            ]
+        )
+        if kept:
+            return torch.from_numpy(windows).to(codec.scaling.scale.device).movedim(-1, 1)
+        return codec.read(windows)

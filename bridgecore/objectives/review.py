@@ -95,6 +95,8 @@ def _preferred(scores: list[float], margin: float) -> int:
 def _relative_error(step: Step, direction: Direction, batch: Batch) -> float:
     """Over the anchor's error, so that a few easy or hard samples do not skew a comparison."""
     bridge, given = step.average.bridge(direction), batch.given(direction)
-    guesses = (bridge.mean(given), bridge.anchor(given.source))
-    own, plain = (float(mse(guess, batch.sides[direction.end]).mean()) for guess in guesses)
-    return own / (plain + bridge.spread**2 / 10)
+    truth = batch.sides[direction.end]
+    own = float(mse(step.average.mean(direction, given), truth).mean())
+    if not step.average.blueprint.codecs.plain:  # no anchor leads from data to data
+        return own
+    return own / (float(mse(bridge.anchor(given.source), truth).mean()) + bridge.spread**2 / 10)

@@ -9,7 +9,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from bridgecore.data.domains import Direction
+from bridgecore.data.domains import Direction, Task
+from bridgecore.model.translator import data_anchor
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch
 from bridgecore.settings import Choice, Steps
@@ -19,7 +20,10 @@ class Teacher(Choice):
     #: How reports name it.
     title: ClassVar[str]
     #: The kinds of sample that it works on.
-    takes: ClassVar[tuple[str, ...]] = ("vector", "image")
+    takes: ClassVar[tuple[str, ...]] = ("vector", "image", "mixed")
+
+    def serves(self, task: Task, direction: Direction) -> bool:
+        return task.kind in self.takes
 
     def refresh(self, step: Step) -> None:
         """Catch up with the model. Called before each review of the teachers."""
@@ -38,7 +42,7 @@ class BackTranslation(Teacher, name="back-translation"):
 
     def invent(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
         back, solver = direction.opposite, step.average.blueprint.solver
-        return step.average.bridge(back).sample(batch.given(back), solver, self.steps, step.noise)
+        return step.average.sample(back, batch.given(back), solver, self.steps, step.noise)
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,14 @@ class Resampling(Teacher, name="resampling"):
     """The output itself, at the input's size and channels."""
 
     title = "resampling"
+    takes: ClassVar[tuple[str, ...]] = ("vector", "image")
 
     def invent(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
-        bridge = step.average.bridge(direction.opposite)
-        inputs: Tensor = bridge.anchor(batch.sides[direction.end])
-        return inputs.clamp(-1, 1) if bridge.bounded else inputs
+        back, codec = direction.opposite, step.average.codec(direction.start)
+        # A bridge's anchor is fitted, but serves only where its latents are the data.
+        fitted = step.average.blueprint.codecs.plain or codec.frozen
+        anchor = (
+            step.average.bridge(back).anchor if fitted else data_anchor(step.average.task, back)
+        )
+        inputs: Tensor = anchor(batch.sides[direction.end])
+        return inputs.clamp(-1, 1) if codec.scaling.bounded and not codec.frozen else inputs

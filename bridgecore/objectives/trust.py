@@ -33,11 +33,14 @@ class Trusted(Coupling, name="trusted"):
     pause: Count = 50
 
     def check(self, task: Task) -> None:
-        if not self.teachers:
-            raise BridgecoreError("the coupling 'trusted' needs a teacher")
         for teacher in self.teachers:
-            if task.kind not in teacher.takes:
-                raise BridgecoreError(f"teacher '{teacher.name}' does not take {task.kind}s")
+            if not any(teacher.serves(task, way) for way in Direction):
+                raise BridgecoreError(f"teacher '{teacher.name}' does not take this kind of data")
+        if not all(self._serving(task, way) for way in Direction):
+            raise BridgecoreError("the coupling 'trusted' needs a teacher for each direction")
+
+    def _serving(self, task: Task, direction: Direction) -> list[Teacher]:
+        return [teacher for teacher in self.teachers if teacher.serves(task, direction)]
 
     def draw(self, step: Step, direction: Direction, count: int) -> Batch:
         if self._due(step):
@@ -50,7 +53,7 @@ class Trusted(Coupling, name="trusted"):
         if invented:
             rows = step.rng.choice(step.feed.data.train.unpaired[direction.end], invented)
             batch = step.feed.batch({direction.end: rows}, step.rng)
-            teacher = self.teachers[int(choice)]
+            teacher = self._serving(step.feed.data.task, direction)[int(choice)]
             with torch.no_grad():
                 batch.sides[direction.start] = teacher.invent(step, direction, batch)
             parts.append(batch)
@@ -74,20 +77,21 @@ class Trusted(Coupling, name="trusted"):
         if judge is judge_by_likeness:
             step.notes["unverified"] = UNVERIFIED
         for way in Direction:
-            choice, share, reason = judge(step, way, self.teachers)
+            teachers = self._serving(data.task, way)
+            choice, share, reason = judge(step, way, teachers)
             if pairs := len(data.train.pairs):
                 # An unpaired sample is never drawn more often than a known pair.
                 lone = len(data.train.unpaired[way.end])
                 share *= min(self.most, lone / (lone + pairs))
             memory[f"trust.{way.end}"] = torch.tensor([choice, share], dtype=torch.float64)
-            none = torch.zeros(len(self.teachers) + 1, dtype=torch.long)
-            usage = self._usage(memory.setdefault(f"drawn.{way.end}", none))
+            none = torch.zeros(len(teachers) + 1, dtype=torch.long)
+            usage = self._usage(teachers, memory.setdefault(f"drawn.{way.end}", none))
             step.notes[way.label] = f"{way.label}: {usage}At step {step.index:,}, {reason}."
         memory["trust.reviewed"] = torch.tensor([step.index, step.progress], dtype=torch.float64)
 
-    def _usage(self, drawn: Tensor) -> str:
+    def _usage(self, teachers: list[Teacher], drawn: Tensor) -> str:
         *invented, total = drawn.tolist()
-        titles = ["known pairs", *(teacher.title for teacher in self.teachers)]
+        titles = ["known pairs", *(teacher.title for teacher in teachers)]
         counts = zip(titles, [total - sum(invented), *invented], strict=True)
         used = ", ".join(f"{count / total:.0%} {title}" for title, count in counts if count)
         return f"trained on {used}. " if used else ""

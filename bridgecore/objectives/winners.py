@@ -38,13 +38,20 @@ class WinnerTakesAll(Coupling, name="winner-takes-all"):
         offered = step.feed.batch({start: sources[candidates.ravel()]}, step.rng).sides[start]
         bridge, best = step.translator.bridge(direction), np.zeros(count, np.int64)
         scoring = Denoising(at_source=float(self.scored_at == "source"))
-        draw = scoring.draw(step, bridge, target)
+        latents = step.encode(Batch({start: offered, end: target})).sides
+        draw = scoring.draw(step, bridge, latents[end])
         if each > 1:
             with torch.no_grad():
-                targets_again, *draws = (x.repeat_interleave(each, 0) for x in (target, *draw))
-                trial = Batch({start: offered, end: targets_again}, draw=Draw(*draws))
+                targets_again, *draws = (
+                    x.repeat_interleave(each, 0) for x in (latents[end], *draw)
+                )
+                trial = Batch({start: latents[start], end: targets_again}, draw=Draw(*draws))
                 best = (
-                    scoring.loss(step, direction, trial).view(count, each).argmin(1).cpu().numpy()
+                    scoring.attempt(step, direction, trial)[0]
+                    .view(count, each)
+                    .argmin(1)
+                    .cpu()
+                    .numpy()
                 )
             # Older PyTorch would reuse the weights just cast without gradients.
             torch.clear_autocast_cache()

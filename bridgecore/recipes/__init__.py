@@ -1,31 +1,47 @@
 """Methods. Each is a function from the data at hand to a recipe."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.recipes.auto import auto
 from bridgecore.recipes.bbdm import bbdm
+from bridgecore.recipes.customising import customised
 from bridgecore.recipes.ddbm import ddbm
+from bridgecore.recipes.diwa import diwa
+from bridgecore.recipes.edm import edm, edm_2d
 from bridgecore.recipes.goub import goub
+from bridgecore.recipes.lddbm import lddbm
 from bridgecore.recipes.ot_cfm import ot_cfm
 from bridgecore.recipes.paired import paired
 from bridgecore.recipes.regression import regression
 from bridgecore.recipes.sdb import sdb
-from bridgecore.settings import override
-from bridgecore.training.recipe import Recipe
+from bridgecore.training.recipe import PRETRAINING, Recipe
 from bridgecore.training.runs import Request
 
-METHODS: dict[str, Callable[[Supervision], Recipe]] = {
-    "auto": auto,
-    "paired": paired,
-    "regression": regression,
-    "sdb": sdb,
-    "ddbm": ddbm,
-    "bbdm": bbdm,
-    "goub": goub,
-    "ot-cfm": ot_cfm,
+
+class Method(NamedTuple):
+    recipe: Callable[[Supervision], Recipe]
+    #: The kinds of task that it fits.
+    takes: tuple[str, ...] = ("vector", "image", "mixed")
+
+
+_ALIKE, _GRIDS = ("vector", "image"), ("image", "mixed")
+METHODS = {
+    "auto": Method(auto),
+    "paired": Method(paired),
+    "regression": Method(regression),
+    "sdb": Method(sdb),
+    "lddbm": Method(lddbm, _GRIDS),
+    "ddbm": Method(ddbm, _ALIKE),
+    "bbdm": Method(bbdm, _ALIKE),
+    "goub": Method(goub, _ALIKE),
+    "ot-cfm": Method(ot_cfm, _ALIKE),
+    "edm": Method(edm),
+    "edm-2d": Method(edm_2d, _GRIDS),
+    "diwa": Method(diwa, ("image",)),
 }
 
 
@@ -37,11 +53,13 @@ def resolve(request: Request, data: Supervision) -> Recipe:
     """The recipe for a request, with its overrides, checked against the data."""
     if request.method not in METHODS:
         raise unknown("method", request.method, METHODS)
-    recipe = override(METHODS[request.method](data), request.overrides)
-    if recipe.network.takes != data.task.kind:
-        raise BridgecoreError(f"network '{recipe.network.name}' does not take {data.task.kind}s")
-    if not recipe.active_terms:
-        raise BridgecoreError("every term has weight 0, so there is nothing to train")
+    method = METHODS[request.method]
+    if data.task.kind not in method.takes:
+        source, target = (data.task.domains[side] for side in SIDES)
+        raise BridgecoreError(
+            f"method '{request.method}' does not translate {source} to {target}; use --method auto"
+        )
+    recipe = customised(method.recipe(data), request.overrides, data)
     for term in recipe.active_terms.values():
         term.coupling.check(data.task)
     guided = "guide" in data.task.domains
@@ -53,6 +71,11 @@ def resolve(request: Request, data: Supervision) -> Recipe:
             f"method '{request.method}' needs pairs, and there are none at rho {request.rho:g};"
             f" {advice}"
         )
+    for phase in (*recipe.phases, *[PRETRAINING] * (recipe.pretraining > 0)):
+        if not recipe.terms_in(phase):
+            raise BridgecoreError(
+                f"every term of the phase '{phase}' has weight 0, so there is nothing to train"
+            )
     for side in SIDES:
         if not len(data.train.marginal(side)):
             raise BridgecoreError(f"rho {request.rho:g} leaves no {side} to train on")

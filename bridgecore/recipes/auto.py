@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
 from bridgecore.objectives import (
     Assignment,
     BackTranslation,
     ModelAssignment,
     PatchMatching,
+    Rendering,
     Resampling,
     Trusted,
 )
@@ -22,6 +24,9 @@ def auto(data: Supervision) -> Recipe:
         return recipe
     if data.task.kind == "image":
         coupling = Trusted((Resampling(), PatchMatching(), BackTranslation(steps=2)))
+    elif data.task.kind == "mixed":
+        renders = any(Rendering().serves(data.task, way) for way in Direction)
+        coupling = Trusted((*[Rendering()] * renders, BackTranslation(steps=1)))
     elif len(data.validation.pairs):
         coupling = Trusted((BackTranslation(), Assignment(), ModelAssignment()), pause=200)
     else:  # nothing could tell whether the model knows better than the assignment that taught it

@@ -6,7 +6,7 @@ from bridgecore.bridges.predictions import Residual
 from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import Denoising
+from bridgecore.objectives import Denoising, Predictive
 from bridgecore.recipes.sizing import WIDEST_MLP, size_for
 from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
@@ -15,25 +15,35 @@ from bridgecore.training.recipe import Recipe
 MOST_NOISE = 6.0
 
 
-def paired(data: Supervision) -> Recipe:
+def paired(data: Supervision, at_source: float | None = None) -> Recipe:
     size, length = size_for(data.task), data.task.domains["target"].channels
     vectors = Recipe(
         process=Brownian(noise=min(0.75 * length**0.5, MOST_NOISE), relative=True),
         prediction=Residual(skip=length <= WIDEST_MLP),
         network=size.network,
         solver=Posterior(steps=32, eta=0, spacing=2),
-        terms=size.on_pairs(Denoising(at_source=0.1)),
+        terms=size.on_pairs(Denoising(at_source=at_source or 0.1)),
         optimiser=Optimisation(lr=1e-2, weight_decay=0.05),
         anchor="linear",
         crop=size.crop,
+        codecs=size.codecs,
     )
     if data.task.kind == "vector":
         return vectors
+    objective, origin = (
+        Denoising("hinge" if data.task.kind == "mixed" else "l2", at_source=at_source or 0.5),
+        None,
+    )
+    if size.codecs.learnt:
+        origin = -1.0 if data.task.domains["target"].kind == "voxels" else 0.0  # empty space
+        objective = Predictive(
+            norm="hinge", at_source=objective.at_source, predictive=10, fewer_views=0.15
+        )
     return replace(
         vectors,
         process=Brownian(noise=MOST_NOISE, relative=True),
-        prediction=Residual(skip=False),
+        prediction=Residual(skip=False, origin=origin),
         solver=Posterior(steps=4, temperature=0.8),
-        terms=size.on_pairs(Denoising(at_source=0.5)),
+        terms=size.on_pairs(objective),
         optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05),
     )

@@ -11,6 +11,8 @@ from bridgecore.settings import Positive, Range, Share, Weight
 
 #: Thinner matrices, such as those that read or write a few features, train better with Adam.
 THINNEST_FOR_MUON = 32
+#: Orthogonalising a thicker one would cost more than the rest of the step.
+THICKEST_FOR_MUON = 768
 MOMENTUM = 0.9
 
 
@@ -40,7 +42,9 @@ class Optimiser:
         self.matrices = {
             name
             for name, p in self.parameters.items()
-            if settings.muon and p.ndim > 1 and min(len(p), p[0].numel()) >= THINNEST_FOR_MUON
+            if settings.muon
+            and p.ndim > 1
+            and THINNEST_FOR_MUON <= min(len(p), p[0].numel()) <= THICKEST_FOR_MUON
         }
         #: Plain tensors, to be saved and restored in place.
         self.state: dict[str, Tensor] = {}
@@ -54,6 +58,8 @@ class Optimiser:
     def step(self, index: int, progress: float) -> None:
         rate = self.settings.rate(index, progress)
         active = {name: p for name, p in self.parameters.items() if p.grad is not None}
+        if not active:
+            return
         grads = {name: p.grad for name, p in active.items() if p.grad is not None}
         nn.utils.clip_grad_norm_(active.values(), self.settings.clip, foreach=True)
         if decayed := [p for p in active.values() if p.ndim > 1 and self.settings.weight_decay]:

@@ -1,15 +1,19 @@
 """Everything that a method decides. `--set` overrides any of it by its dotted key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
+from bridgecore.bridges.anchors import Refiner
 from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver
+from bridgecore.codecs import Codecs
 from bridgecore.networks.base import Design
 from bridgecore.objectives import Term
 from bridgecore.settings import Count, Range
 from bridgecore.training.optimiser import Optimisation
+
+PRETRAINING = "pretraining"
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,16 @@ class Recipe:
     solver: Solver
     terms: dict[str, Term]
     optimiser: Optimisation
+    codecs: Codecs = field(default_factory=Codecs)
+    #: Steps take these phases in turn. A term may run in one phase only.
+    phases: tuple[str, ...] = ("main",)
+    #: The budget's first share, in which only the terms of the phase `pretraining` run.
+    pretraining: Annotated[float, Range(0, 0.95)] = 0.0
+    #: Caps every term's batch.
+    batch: Count | None = None
     #: The bridge starts from the source itself, or from the best affine map of its channels.
     anchor: Literal["source", "linear"] = "source"
+    refiner: Refiner = field(default_factory=Refiner)
     #: Pictures larger than this train on random windows.
     crop: Count = 128
     flip: bool = True
@@ -33,7 +45,22 @@ class Recipe:
 
     @property
     def active_terms(self) -> dict[str, Term]:
-        return {name: term for name, term in self.terms.items() if term.weight}
+        return {
+            name: replace(term, batch=min(term.batch, self.batch or term.batch))
+            for name, term in self.terms.items()
+            if term.weight
+        }
+
+    def terms_in(self, phase: str) -> dict[str, Term]:
+        wanted = (phase,) if phase == PRETRAINING else (phase, None)
+        return {name: term for name, term in self.active_terms.items() if term.phase in wanted}
+
+    def phase_at(self, index: int, progress: float) -> tuple[str, float]:
+        """A step's phase, and its progress. Pretraining and the rest each count from 0 to 1."""
+        if progress < self.pretraining:
+            return PRETRAINING, progress / self.pretraining
+        rest = (progress - self.pretraining) / (1 - self.pretraining)
+        return self.phases[index % len(self.phases)], rest
 
     @property
     def pairs_only(self) -> bool:

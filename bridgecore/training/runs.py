@@ -41,10 +41,16 @@ class Request:
     steps: Count | None = None
     seconds: Positive | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
+    #: The name of a sweep's preset, which results show in the method's place.
+    label: str = ""
 
     def __post_init__(self) -> None:
         if self.steps and self.seconds:
             raise BridgecoreError("give a budget of steps or of time, not both")
+
+    @property
+    def name(self) -> str:
+        return self.label or self.method
 
     @property
     def budget(self) -> Budget:

@@ -2,52 +2,66 @@
 
 import torch
 
-from bridgecore.bridges.anchors import supports_linear_fit
-from bridgecore.codecs.identity import IdentityCodec
+from bridgecore.bridges.anchors import Anchor, supports_linear_fit
+from bridgecore.codecs.scaling import Scaling
 from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Rows, Supervision
-from bridgecore.model.translator import Blueprint, Link, Translator, create_anchor
+from bridgecore.model.translator import Blueprint, Link, Translator, latent_anchor
 from bridgecore.objectives.feed import Feed, plan_windows
 from bridgecore.training.recipe import Recipe
 
 #: Values per side from which the anchors and spreads are estimated.
 PROBE_VALUES = 2**22
 SMALLEST_SPREAD = 0.01
-UNPAIRED_SPREAD = {"image": 0.15, "vector": 0.5}
+UNPAIRED_SPREAD = {"image": 0.15, "vector": 0.5, "mixed": 0.5}
+#: Learnt latents have unit size, and where they will lie cannot be measured in advance.
+LEARNT_SPREAD = 1.0
 
 
-def fit_codecs(data: Supervision, rows: Rows) -> dict[str, IdentityCodec]:
-    codecs = {side: IdentityCodec(domain) for side, domain in data.task.domains.items()}
-    for side, codec in codecs.items():
-        codec.fit(data.samples[side], rows.marginal("source" if side == "guide" else side))
-    return codecs
+def fit_scaling(scaling: Scaling, data: Supervision, rows: Rows, side: str) -> Scaling:
+    scaling.fit(data.samples[side], rows.marginal("source" if side == "guide" else side))
+    return scaling
 
 
-def create_translator(recipe: Recipe, data: Supervision, seed: int) -> Translator:
-    task, windows, pairs = data.task, plan_windows(data.task, recipe.crop), data.train.pairs
+def create_translator(
+    recipe: Recipe, data: Supervision, seed: int, device: torch.device
+) -> Translator:
+    task, windows = data.task, plan_windows(data.task, recipe.crop)
     # A pairs-only control must owe nothing to unpaired rows, not even its scaling.
-    codecs = fit_codecs(data, data.train.pairs_only() if recipe.pairs_only else data.train)
-    feed = Feed(data, {side: codec.encode for side, codec in codecs.items()}, windows, False)
-    anchors, links = {}, {}
-    for way in Direction:
-        if len(pairs):
-            probe = feed.probe(pairs, None, PROBE_VALUES, len(pairs)).sides
-            start, end = probe[way.start], probe[way.end]
-            linear = recipe.anchor == "linear" and supports_linear_fit(start, end)
-            anchors[way] = create_anchor(task, way, linear)
-            anchors[way].fit(start, end)
-            least = SMALLEST_SPREAD
-        else:  # all that is known is what the input's size and channels cannot carry
-            end = feed.probe(data.train.marginal(way.end), way.end, PROBE_VALUES).sides[way.end]
-            start, anchors[way] = create_anchor(task, way.opposite)(end), create_anchor(task, way)
-            linear, least = False, UNPAIRED_SPREAD[task.kind]
-        spread = float((end - anchors[way](start)).square().mean().sqrt())
-        links[way.end] = Link(linear, max(spread, least))
-    parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
+    rows = data.train.pairs_only() if recipe.pairs_only else data.train
     with torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
         torch.default_generator.manual_seed(seed)
-        translator = Translator(Blueprint(task, *parts, links, windows))
-    translator.codecs.update(codecs)
-    for way, anchor in anchors.items():
+        codecs = recipe.codecs.create(task, windows)
+        for side, codec in codecs.items():
+            fit_scaling(codec.to(device).scaling, data, rows, side)
+        feed = Feed(data, codecs, windows, flip=False)
+        fits = {way: _fit_link(recipe, feed, way, device) for way in Direction}
+        links = {way.end: link for way, (_, link) in fits.items()}
+        parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
+        blueprint = Blueprint(task, *parts, recipe.codecs, recipe.refiner, links, windows)
+        translator = Translator(blueprint, codecs)
+    for way, (anchor, _) in fits.items():
         translator.bridge(way).anchor = anchor
-    return translator
+    return translator.to(device)
+
+
+def _fit_link(
+    recipe: Recipe, feed: Feed, way: Direction, device: torch.device
+) -> tuple[Anchor, Link]:
+    rows, given, wanted = feed.data.train, feed.codecs[way.start], feed.codecs[way.end]
+    if recipe.codecs.learnt:
+        return latent_anchor(given, wanted), Link(False, LEARNT_SPREAD)
+    if len(rows.pairs):
+        probe = feed.probe(rows.pairs, None, PROBE_VALUES, len(rows.pairs)).sides
+        start, end = given.encode(probe[way.start]), wanted.encode(probe[way.end])
+        linear = recipe.anchor == "linear" and supports_linear_fit(start, end)
+        anchor, least = latent_anchor(given, wanted, linear).to(device), SMALLEST_SPREAD
+        anchor.fit(start, end)
+    else:  # all that is known is what the input's size and channels cannot carry
+        end = wanted.encode(
+            feed.probe(rows.marginal(way.end), way.end, PROBE_VALUES).sides[way.end]
+        )
+        start, anchor = latent_anchor(wanted, given)(end), latent_anchor(given, wanted)
+        linear, least = False, UNPAIRED_SPREAD[feed.data.task.kind]
+    spread = float((end - anchor(start)).square().mean().sqrt())
+    return anchor, Link(linear, max(spread, least))

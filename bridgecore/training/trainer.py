@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from bridgecore.devices import has_fast_bf16
 from bridgecore.errors import BridgecoreError
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Feed
+from bridgecore.training.collapse import diversity, warning
 from bridgecore.training.optimiser import Optimiser
-from bridgecore.training.recipe import Recipe
+from bridgecore.training.recipe import PRETRAINING, Recipe
 from bridgecore.training.setup import create_translator
 from bridgecore.training.validation import Validator, improves
 
@@ -45,12 +47,13 @@ class Progress:
 class Trainer:
     def __init__(self, recipe: Recipe, data: Supervision, seed: int, device: torch.device) -> None:
         self.recipe, self.seed, self.device = recipe, seed, device
-        self.translator = create_translator(recipe, data, seed).to(device)
+        self.translator = create_translator(recipe, data, seed, device)
         self.average = copy.deepcopy(self.translator).eval().requires_grad_(False)
-        #: Per direction, the average as it stood at its best validation.
+        #: Per direction, the average as it stood at its best validation. Bridges that share
+        #: learnt codecs are kept together, by the forward score.
         self.best = copy.deepcopy(self.average)
-        encoders = {side: self.translator.codec(side).encode for side in data.task.domains}
-        self.feed = Feed(data, encoders, self.translator.blueprint.windows, recipe.flip)
+        codecs = {side: self.translator.codec(side) for side in data.task.domains}
+        self.feed = Feed(data, codecs, self.translator.blueprint.windows, recipe.flip)
         self.validator = Validator(self.feed, self.translator)
         self.bf16 = recipe.precision == "auto" and has_fast_bf16(device)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
@@ -60,11 +63,15 @@ class Trainer:
         self.progress = Progress()
         self._weights = [list[Tensor](m.parameters()) for m in (self.average, self.translator)]
         self._losses: dict[str, list[Tensor]] = {}
+        self._terms = {phase: recipe.terms_in(phase) for phase in (PRETRAINING, *recipe.phases)}
 
     @property
     def validation_cost(self) -> float:
         """A validation's cost, in steps. A training sample costs about three evaluations."""
-        batch = sum(term.batch for term in self.recipe.active_terms.values())
+        batch = fmean(
+            sum(term.batch * (1 + term.reverse) / 2 for term in self._terms[phase].values())
+            for phase in self.recipe.phases
+        )
         return self.validator.evaluations / (3 * batch)
 
     def context(self) -> Step:
@@ -84,16 +91,18 @@ class Trainer:
     def step(self) -> None:
         """One update."""
         step = self.context()
+        phase, share = self.recipe.phase_at(step.index, step.progress)
         weighted = []
         with self._autocast():
-            for name, term in self.recipe.active_terms.items():
+            for name, term in self._terms[phase].items():
                 for way, loss in term.losses(step).items():
                     weighted.append(term.weight * loss)
                     self._losses.setdefault(f"loss/{name}/{way.label}", []).append(loss.detach())
         total = torch.stack(weighted).sum()
-        total.backward()
+        if total.requires_grad:  # not so for a reconstruction term on lossless codecs
+            total.backward()
         self._losses.setdefault("loss", []).append(total.detach())
-        self.optimiser.step(step.index, step.progress)
+        self.optimiser.step(step.index, share)
         with torch.no_grad():
             keep = (step.index / (step.index + 1)) ** (self.recipe.averaging + 1)
             torch._foreach_lerp_(self._weights[0], self._weights[1], 1 - keep)
@@ -119,17 +128,24 @@ class Trainer:
     def validate(self) -> None:
         with self._autocast():
             scores = self.validator(self.average)
-        for way, each in scores.items():
-            key = f"validation.{way.end}"
-            if each.isfinite().all() and (
-                key not in self.memory or improves(each, self.memory[key])
-            ):
-                self.memory[key], self.progress.best_scores[way.label] = each, float(each.mean())
-                self._keep(way)
-        if scores:
-            self._record(
-                {f"validation/{w.label}": float(each.mean()) for w, each in scores.items()}
-            )
+            diversities = diversity(self.average, self.feed)
+        better = [way for way, each in scores.items() if self._improves(way, each)]
+        if self.recipe.codecs.learnt:
+            better = list(scores) if Direction.FORWARD in better else []
+        for way in better:
+            self.memory[f"validation.{way.end}"] = scores[way]
+            self.progress.best_scores[way.label] = float(scores[way].mean())
+            self._keep(way)
+        if better or not scores:
+            self.progress.notes.pop("collapse", None)
+            self.progress.notes |= warning(diversities)
+        values = {f"validation/{way.label}": float(each.mean()) for way, each in scores.items()}
+        if values := values | {f"diversity/{side}": share for side, share in diversities.items()}:
+            self._record(values)
+
+    def _improves(self, direction: Direction, scores: Tensor) -> bool:
+        best = self.memory.get(f"validation.{direction.end}")
+        return bool(scores.isfinite().all()) and (best is None or improves(scores, best))
 
     def settle(self) -> None:
         """Where nothing has been validated, the latest average is the best there is."""
@@ -158,6 +174,8 @@ class Trainer:
 
     def _keep(self, direction: Direction) -> None:
         self.best.bridge(direction).load_state_dict(self.average.bridge(direction).state_dict())
+        for side in self.best.task.inputs(direction):
+            self.best.codec(side).load_state_dict(self.average.codec(side).state_dict())
         self.progress.best_steps[direction.label] = self.progress.step
 
     def _record(self, values: dict[str, float]) -> None:

@@ -15,13 +15,14 @@ from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
 from bridgecore.bridges.solvers import Posterior
+from bridgecore.codecs.scaling import Scaling
 from bridgecore.data.domains import SIDES, Direction
 from bridgecore.metrics.errors import energy_score
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
 from bridgecore.objectives.cells import nearest
 from bridgecore.objectives.feed import Feed, as_points
-from bridgecore.training.setup import fit_codecs
+from bridgecore.training.setup import fit_scaling
 
 #: Validation must stay a small part of a short run, so it takes this many values a side at most,
 #: and this many sampling steps.
@@ -30,7 +31,7 @@ MOST_STEPS = 16
 REFERENCE_ROWS = 10_000
 #: Over a whole picture, the score cannot tell varied detail from leftover noise. With full credit
 #: for variety, a barely trained, grainy model would tie with a clean one.
-VARIETY = {"vector": 1.0, "image": 0.5}
+VARIETY = {"vector": 1.0, "image": 0.5, "mixed": 0.5}
 
 
 def improves(new: Tensor, old: Tensor) -> bool:
@@ -53,11 +54,15 @@ class Validator:
             )
         self.solver, self.variety = solver, VARIETY[data.task.kind]
         # Recipes scale the data differently, but their scores must share a unit.
-        self.units = {}
-        for side, codec in fit_codecs(data, data.train).items():
-            own = translator.codec(side).scale
-            unit = (own / codec.scale.to(own)).nan_to_num(0, 0).float()
-            self.units[side] = unit.view(-1, *[1] * len(data.task.source_unit))
+        self.units: dict[str, Tensor | float] = {}
+        for side in SIDES:
+            codec = translator.codec(side)
+            own, common = (
+                codec.scaling.scale,
+                fit_scaling(Scaling(codec.domain), data, data.train, side),
+            )
+            unit = (own / common.scale.to(own)).nan_to_num(0, 0).float()
+            self.units[side] = 1.0 if codec.frozen else unit.view(-1, *[1] * len(codec.domain.size))
         self.batches, self.references, held_out = {}, {}, data.validation
         self.distinct = {
             side: len(held_out.pairs) or len(held_out.unpaired[side]) for side in SIDES
@@ -90,7 +95,7 @@ class Validator:
         noise = StreamNoise(0, truth.device)
 
         def sample(way: Direction, given: Given) -> Tensor:
-            return translator.bridge(way).sample(given, self.solver, self.solver.steps, noise)
+            return translator.sample(way, given, self.solver, self.solver.steps, noise)
 
         if self.references:
             given = Given(sample(direction.opposite, batch.given(direction.opposite)))

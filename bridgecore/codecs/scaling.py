@@ -1,25 +1,28 @@
-"""The identity codec: the data's own space, scaled to about unit size, channels first."""
+"""Stored samples as tensors of about unit size, channels first, and back."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bridgecore.data.domains import Domain, cast
+from bridgecore.data.pictures import readings
 from bridgecore.data.samples import Samples
 
 
-class IdentityCodec(nn.Module):
+class Scaling(nn.Module):
     def __init__(self, domain: Domain) -> None:
         super().__init__()
         self.domain = domain
-        #: 8-bit pictures span [−1, 1] by definition. Other data may exceed what training saw.
-        self.bounded = domain.kind == "image" and domain.dtype == "uint8"
+        #: Voxels and 8-bit pictures span [−1, 1] by definition. Other data may exceed what
+        #: training saw.
+        self.bounded = domain.kind != "vector" and domain.dtype in ("uint8", "bool")
+        half = 0.5 if domain.dtype == "bool" else 127.5
         # Double precision keeps the detail of values far from zero, such as timestamps.
         self.working = torch.float64 if np.dtype(domain.dtype).itemsize > 4 else torch.float32
         self.centre: Tensor
         self.scale: Tensor
         for name in ("centre", "scale"):
-            self.register_buffer(name, torch.full((domain.channels,), 127.5, dtype=self.working))
+            self.register_buffer(name, torch.full((domain.channels,), half, dtype=self.working))
 
     def fit(self, samples: Samples, rows: np.ndarray) -> None:
         """Standardise each feature of vectors. Map each picture channel's range to [−1, 1]."""
@@ -27,13 +30,12 @@ class IdentityCodec(nn.Module):
             return
         count, parts, origin = 0, [], samples[rows[0]].reshape(-1, self.domain.channels)[0]
         for batch in samples.batches(np.sort(rows)):
-            values = (
-                samples.take(batch).reshape(-1, self.domain.channels).astype(np.float64) - origin
-            )
+            values = self._clean(samples.take(batch)).reshape(-1, self.domain.channels)
+            values = values.astype(np.float64) - origin
             parts.append([values.min(0), values.max(0), values.sum(0), (values**2).sum(0)])
             count += len(values)
         lows, highs, sums, squares = np.stack(parts, 1)
-        if self.domain.kind == "image":
+        if self.domain.kind != "vector":
             centre, scale = (highs.max(0) + lows.min(0)) / 2, (highs.max(0) - lows.min(0)) / 2
         else:
             centre = sums.sum(0) / count
@@ -41,16 +43,19 @@ class IdentityCodec(nn.Module):
         self.centre.copy_(torch.from_numpy(centre + origin))
         self.scale.copy_(torch.from_numpy(scale))
 
-    def encode(self, samples: np.ndarray) -> Tensor:
-        """Stored samples → (B, D) or (B, C, H, W) on the codec's device."""
-        values = torch.tensor(samples, device=self.scale.device).to(self.working)
+    def read(self, samples: np.ndarray) -> Tensor:
+        """Stored samples → (B, C, *size) on this module's device."""
+        values = torch.tensor(self._clean(samples), device=self.scale.device).to(self.working)
         values = values if self.domain.tail else values[..., None]
         # A feature that never varied has scale 0: it reads as 0, and decodes to its constant.
         gain = torch.where(self.scale > 0, 1 / self.scale, 0)
         return values.sub_(self.centre).mul_(gain).float().movedim(-1, 1)
 
-    def decode(self, latents: Tensor) -> np.ndarray:
+    def write(self, batch: Tensor) -> np.ndarray:
         """Back to the stored units, shape and dtype."""
-        values = latents.movedim(1, -1).to(self.working) * self.scale + self.centre
+        values = batch.movedim(1, -1).to(self.working) * self.scale + self.centre
         values = values if self.domain.tail else values[..., 0]
         return np.ascontiguousarray(cast(values.cpu().numpy(), self.domain.dtype))
+
+    def _clean(self, samples: np.ndarray) -> np.ndarray:
+        return readings(samples) if self.domain.depth else samples

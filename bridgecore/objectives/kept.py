@@ -1,0 +1,38 @@
+"""A frozen codec's latents. Each is computed once, when first needed, and kept on disk."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from bridgecore.codecs.pretrained import FrozenCodec
+from bridgecore.data.samples import Samples
+from bridgecore.files import atomic
+
+MOST_IN_MEMORY = 4096
+
+
+class KeptLatents:
+    def __init__(self, codec: FrozenCodec, samples: Samples, folder: Path | None) -> None:
+        self.codec, self.samples, self.folder = codec, samples, folder
+        self._latent = lru_cache(MOST_IN_MEMORY)(self._fetch)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        """(H, W, C)."""
+        return self._latent(row)
+
+    def _fetch(self, row: int) -> np.ndarray:
+        sample, codec = self.samples[row], self.codec
+        scaling = codec.scaling.centre.tolist(), codec.scaling.scale.tolist()
+        # Named by all that it depends on, so that runs share it and it is never stale.
+        setting = (codec.design.digest, codec.design.config, codec.side.zoom, scaling, sample.shape)
+        key = hashlib.sha256(repr(setting).encode() + sample.tobytes()).hexdigest()
+        path = self.folder and self.folder / "latents" / f"{key[:32]}.npy"
+        if path and path.exists():
+            return np.load(path)
+        latent = codec.read(sample[None])[0].movedim(0, -1).cpu().numpy()
+        if path:
+            with atomic(path) as draft:
+                np.save(draft, latent)
+        return latent

@@ -1,0 +1,46 @@
+"""Applies a user's overrides to a method's recipe, and refits what depends on them."""
+
+from dataclasses import replace
+from typing import Any
+
+from bridgecore.data.domains import SIDES
+from bridgecore.data.supervision import Supervision
+from bridgecore.errors import BridgecoreError
+from bridgecore.networks import UNet
+from bridgecore.objectives import Independent, Pairs, Reconstruction, Term
+from bridgecore.objectives.feed import plan_windows
+from bridgecore.recipes.sizing import size_for
+from bridgecore.settings import override
+from bridgecore.training.recipe import PRETRAINING, Recipe
+
+#: The share of the budget that trains codecs first, for a method that would not train them.
+PRETRAINING_SHARE = 0.4
+
+
+def customised(base: Recipe, overrides: dict[str, Any], data: Supervision) -> Recipe:
+    """The key `codec` stands for both `codecs.source` and `codecs.target`."""
+    both = {key: value for key, value in overrides.items() if key.split(".")[0] == "codec"}
+    changes = {f"codecs.{s}{k.removeprefix('codec')}": v for k, v in both.items() for s in SIDES}
+    changes |= {key: value for key, value in overrides.items() if key not in both}
+    chosen = {key: value for key, value in changes.items() if key.split(".")[0] == "codecs"}
+    codecs = override(base, chosen).codecs.pinned()
+    if codecs != base.codecs:
+        size = size_for(data.task, codecs)
+        if isinstance(base.network, UNet):
+            base = replace(
+                base, network=replace(size.network, conditional=base.network.conditional)
+            )
+        if codecs.learnt and not any(t.objective.trains_codecs for t in base.terms.values()):
+            coupling = Pairs() if base.pairs_only else Independent()
+            first = Term(Reconstruction(), coupling, size.batch, phase=PRETRAINING)
+            base = replace(
+                base, terms=base.terms | {"codecs": first}, pretraining=PRETRAINING_SHARE
+            )
+    recipe = replace(override(base, changes), codecs=codecs)
+    spaces = codecs.spaces(data.task, plan_windows(data.task, recipe.crop))
+    if (axes := len(spaces["target"].size)) not in recipe.network.axes:
+        kind = {0: "vectors", 2: "pictures", 3: "volumes"}[axes]
+        raise BridgecoreError(f"network '{recipe.network.name}' does not take {kind}")
+    if not recipe.phases:
+        raise BridgecoreError("phases must name at least one phase")
+    return recipe
