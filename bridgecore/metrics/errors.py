@@ -1,5 +1,7 @@
 """Errors per sample, for batches of any shape."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 
@@ -15,10 +17,19 @@ def l1(outputs: Tensor, truths: Tensor) -> Tensor:
     return per_sample_mean((outputs - truths).abs())
 
 
-def energy_score(one: Tensor, other: Tensor, truths: Tensor, variety: float = 1.0) -> Tensor:
-    """E‖X − y‖ − ½·variety·E‖X − X′‖ from two independent draws; lengths are root mean squares.
+def rms(outputs: Tensor, truths: Tensor) -> Tensor:
+    return mse(outputs, truths).sqrt()
+
+
+def energy_score(
+    one: Tensor,
+    other: Tensor,
+    truths: Tensor,
+    variety: float = 1.0,
+    distance: Callable[[Tensor, Tensor], Tensor] = rms,
+) -> Tensor:
+    """E d(X, y) − ½·variety·E d(X, X′), from two independent draws.
 
     At full variety, its expectation is least when the draws follow the truth's distribution.
     """
-    errors = mse(one, truths).sqrt() + mse(other, truths).sqrt()
-    return (errors - variety * mse(one, other).sqrt()) / 2
+    return (distance(one, truths) + distance(other, truths) - variety * distance(one, other)) / 2

@@ -17,7 +17,8 @@ from bridgecore.bridges.noise import StreamNoise
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.codecs.scaling import Scaling
 from bridgecore.data.domains import SIDES, Direction
-from bridgecore.metrics.errors import energy_score
+from bridgecore.metrics.errors import energy_score, rms
+from bridgecore.metrics.shape import iou
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
 from bridgecore.objectives.cells import nearest
@@ -104,7 +105,10 @@ class Validator:
         else:
             given, mismatch = batch.given(direction), 0.0
         draws = [sample(direction, given) * unit for _ in range(2)]
-        scores = energy_score(draws[0], draws[1], truth * unit, self.variety).cpu() + mismatch
+        distance = _jaccard if translator.codec(direction.end).domain.kind == "voxels" else rms
+        scores = (
+            energy_score(draws[0], draws[1], truth * unit, self.variety, distance).cpu() + mismatch
+        )
         # A probe repeats its samples if they are few.
         count = min(len(scores), self.distinct[direction.end])
         return scores[: len(scores) // count * count].view(-1, count).mean(0)
@@ -114,3 +118,8 @@ class Validator:
             duos = ((outputs, self.references[side]), (held_out, outputs))
             gaps = [(a - b[nearest(a, b)]).square().mean(1).sqrt().mean() for a, b in duos]
         return float(sum(gaps)) / 2
+
+
+def _jaccard(one: Tensor, other: Tensor) -> Tensor:
+    """A plain difference would let bulky shapes outvote the rest, and favour leaving cells out."""
+    return 1 - iou(one > 0, other > 0).float()

@@ -1,5 +1,6 @@
 """Drills at real budgets. They print the figures of docs/results.md; run them with `-s`."""
 
+import json
 import os
 
 import pytest
@@ -22,9 +23,9 @@ def bridgecore(python, tmp_path):
 def sweep(bridgecore, tmp_path):
     """Sweeps and reports. Returns the cells by (method, ρ), and the controls."""
 
-    def run(data, options, out="sweep"):
+    def run(data, options, out="sweep", metrics=""):
         bridgecore("sweep", data, "--out", out, *options.split())
-        bridgecore("report", out)
+        bridgecore("report", out, "--metrics", metrics)
         results = Results.read(tmp_path / out / "evaluation")
         print(f"\n{data} {options}")
         for cell in results.cells():
@@ -32,8 +33,12 @@ def sweep(bridgecore, tmp_path):
                 found = {name: cell.estimate(name, int(steps)) for name in row}
                 shown = (f"{n} {mean:.4f}±{half or 0:.4f}" for n, (mean, half) in found.items())
                 print(f"  {cell.method}, {cell.pairs} pairs, {steps} steps:", *shown)
-        for name, row in results.controls.items():
-            print(f"  {name}:", *(f"{metric} {value:.4f}" for metric, value in row.items()))
+        ceilings = {
+            f"{c.method}, {c.pairs} pairs, ceiling": c.first.ceiling for c in results.cells()
+        }
+        for name, row in (ceilings | results.controls).items():
+            if row:
+                print(f"  {name}:", *(f"{metric} {value:.4f}" for metric, value in row.items()))
         return {(cell.method, cell.rho): cell for cell in results.cells()}, results.controls
 
     return run
@@ -50,3 +55,17 @@ def no_worse():
         return sign * (auto - paired) >= -((one**2 + other**2) ** 0.5)
 
     return check
+
+
+@pytest.fixture
+def run(bridgecore):
+    """Trains one model. Returns what `evaluate --json` gives."""
+
+    def train(data, options, out="run", metrics=""):
+        print(bridgecore("train", data, "--out", out, *options.split()))
+        result = json.loads(bridgecore("evaluate", out, data, "--json", "--metrics", metrics))
+        for name, row in (result["scores"] | result["controls"]).items():
+            print(f"  {name}:", *(f"{metric} {value:.4f}" for metric, value in row.items()))
+        return result
+
+    return train

@@ -1,28 +1,58 @@
-import json
-
 import pytest
 from PIL import Image
 
+from stages.preparers import Depth, Faces, Paths
 
-def test_faces(shared, bridgecore, sweep):
-    crops, test = shared / "celeba_crops", shared / "ffhq256"
-    bridgecore(
-        *("prepare", "--source", crops, "--target", crops, "--pairs", "name", "--out", "faces.h5"),
-        *("--test-source", test, "--test-target", test, "--size", 128, "--source-size", 16),
-        *("--group", crops / "identity_CelebA.txt"),
+COMPARED = "auto,paired,regression,lddbm,sdb"
+
+
+@pytest.fixture
+def faces(shared, tmp_path):
+    Faces().write(Paths(shared / "celeba_crops", shared / "ffhq256"), tmp_path / "faces.h5")
+    return "faces.h5"
+
+
+def test_faces_with_all_pairs(faces, run):
+    result = run(faces, "--time 20m", metrics="lpips")
+    bicubic = result["controls"]["bicubic"]
+    assert bicubic["psnr"] == pytest.approx(21.41, abs=0.02)
+    assert result["scores"]["1"]["psnr"] >= bicubic["psnr"] + 1.6
+    assert result["scores"]["4"]["lpips"] <= 0.85 * bicubic["lpips"]
+
+
+def test_faces_with_15_pairs(faces, sweep):
+    cells, _ = sweep(faces, "--rho 0.005 --method auto,paired --time 90s")
+    assert (
+        cells["auto", 0.005].estimate("psnr", 1)[0]
+        >= cells["paired", 0.005].estimate("psnr", 1)[0] + 0.5
     )
-    bridgecore("train", "faces.h5", "--out", "run", "--time", "10m")
-    print(bridgecore("evaluate", "run", "faces.h5"))
-    bridgecore("translate", "run", test, "--size", 16, "--steps", 1, "--out", "outputs")
-    all_pairs = json.loads(bridgecore("score", "outputs", test, "--size", 128, "--json"))[
-        "metrics"
-    ]["psnr"]
-    cells, controls = sweep("faces.h5", "--rho 0,0.005 --method auto,paired --time 5m")
-    psnr = {key: cell.estimate("psnr", 1)[0] for key, cell in cells.items()}
-    assert controls["bicubic"]["psnr"] == pytest.approx(21.41, abs=0.02)
-    assert all_pairs >= 21.41 + 1.2
-    assert psnr["auto", 0.005] >= max(22.0, (psnr["paired", 0.005] + all_pairs) / 2)
-    assert psnr["auto", 0] > controls["bicubic"]["psnr"]
+
+
+def test_faces_by_share_of_pairs(faces, sweep):
+    cells, controls = sweep(
+        faces, f"--rho 0,0.1,0.5,1 --method {COMPARED} --time 1m", metrics="lpips"
+    )
+    assert cells["auto", 0].estimate("psnr", 1)[0] > controls["bicubic"]["psnr"]
+    for method in COMPARED.split(","):
+        assert cells[method, 1].estimate("psnr")[0] > controls["mean target"]["psnr"] + 3
+
+
+def test_the_other_baselines_on_faces(faces, sweep):
+    cells, controls = sweep(
+        faces, "--method ddbm,bbdm,goub,ot-cfm,edm,diwa --time 1m --set solver.steps=20"
+    )
+    for cell in cells.values():
+        assert cell.estimate("psnr")[0] > controls["mean target"]["psnr"] + 3
+
+
+def test_depth_to_image(shared, sweep, tmp_path):
+    Depth().write(Paths(*[shared / "7scenes_rgbd"] * 2), tmp_path / "depth.h5")
+    methods = "auto,regression,lddbm,sdb,ddbm,bbdm,goub,edm,diwa"
+    cells, controls = sweep(
+        "depth.h5", f"--method {methods} --time 30s", metrics="lpips,fd_tv,is_tv"
+    )
+    for cell in cells.values():
+        assert cell.estimate("psnr", 1)[0] > controls["mean target"]["psnr"] + 0.5
 
 
 def facades(shared, root):
