@@ -14,7 +14,7 @@ repro: setup
 setup: .venv/.synced
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 acceptance: setup
 	$(BIN)/pytest -s tests/acceptance

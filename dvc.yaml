@@ -8,6 +8,7 @@ stages:
         - ${item.train}
         - ${item.test}
         - bridgecore/data
+        - stages/hazing.py
         - stages/preparers.py
         - stages/shapes
       params:

@@ -7,6 +7,7 @@ data:
   # faces: {train: datasets/celeba, test: datasets/ffhq}
   # shapes: {train: datasets/ModelNet10, test: datasets/ModelNet10}
   # depth: {train: datasets/7scenes, test: datasets/7scenes}
+  # haze: {train: datasets/RoadScene, test: datasets/RoadScene}
   # faces_paper: {train: datasets/ffhq, test: datasets/celeba_hq}
   # shapes_paper: {train: datasets/ShapeNet, test: datasets/ShapeNet}
   # depth_paper: {train: datasets/7scenes, test: datasets/7scenes}
@@ -67,6 +68,18 @@ tasks:
       rho: [1]
       methods: [auto, regression]
       time: 2m
+
+  haze:                       # remove haze and fuse infrared: M³FD, MSRS or RoadScene
+    prepare:
+      name: haze
+      haze: {density: [0.3, 3], airlight: [0.7, 1], tested: {light: 0.8, medium: 1.6, dense: 2.6}}
+    sweep:
+      methods: [dcdb, static, goub]
+      seeds: 3
+      time: 4m
+      presets:                # methods with settings of their own
+        static: {method: dcdb, set: {guide: static}}
+        goub: {method: goub, set: {guide: unused, directions: forward}}
 
   own:                        # your own folders or .npy arrays, inside `data.own`
     prepare:

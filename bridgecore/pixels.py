@@ -1,4 +1,4 @@
-"""Resampling, shared by the bridges, the networks and the bicubic control."""
+"""Resampling, brightness and blurring, shared by the models, the metrics and the controls."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,3 +9,23 @@ def resize(batch: Tensor, size: tuple[int, ...]) -> Tensor:
     if tuple(batch.shape[2:]) == size:
         return batch
     return F.interpolate(batch, size, mode="bicubic", antialias=True)
+
+
+def luma(batch: Tensor) -> Tensor:
+    """(B, 1, H, W) brightness: ITU-R BT.601's for three channels, and otherwise their mean."""
+    if batch.shape[1] != 3:
+        return batch.mean(1, keepdim=True)
+    red, green, blue = batch.split(1, 1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def blur(values: Tensor, taps: list[float]) -> Tensor:
+    """Filter both axes, inside the picture."""
+    # Shifted sums, since convolution in double precision is several times slower.
+    for axis in (2, 3):
+        length = values.shape[axis] - len(taps) + 1
+        total = values.narrow(axis, 0, length) * taps[0]
+        for shift, tap in enumerate(taps[1:], 1):
+            total.add_(values.narrow(axis, shift, length), alpha=tap)
+        values = total
+    return values

@@ -12,8 +12,9 @@ from bridgecore.files import existing
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.recipes import METHODS
 from bridgecore.settings import build
+from stages.hazing import Hazing  # noqa: F401  (enters it in the table of preparers)
 from stages.preparers import Paths, Preparer
-from stages.shapes.preparer import Shapes  # noqa: F401  (enters it in the table of preparers)
+from stages.shapes.preparer import Shapes  # noqa: F401
 
 PARAMS = Path("params.yaml")
 

@@ -4,12 +4,18 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 from bridgecore import BridgecoreError
+from bridgecore.data.domains import SIDES, Domain, Task
+from bridgecore.data.supervision import Rows, Supervision
+from bridgecore.networks import DTDiT
+from bridgecore.recipes import resolve
 from stages.params import read_params
 
 ROOT = Path(__file__).parents[1]
@@ -46,7 +52,8 @@ def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python):
     params["tasks"]["synthetic"]["prepare"] |= {"rows": 500, "test_rows": 200}
     grid = {"optimiser": {"lr": [0.003, 0.01]}}
     params["tasks"]["synthetic"]["sweep"] = {"rho": [0, 1], "steps": 20, "grid": grid}
-    params["tasks"]["photos"]["sweep"] = {"steps": 5}
+    presets = {"narrow": {"method": "auto", "set": {"network": {"width": 16}}}}
+    params["tasks"]["photos"]["sweep"] = {"steps": 5, "methods": ["narrow"], "presets": presets}
 
     def dvc(*arguments):
         (project / "params.yaml").write_text(yaml.safe_dump(params))
@@ -65,6 +72,7 @@ def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python):
     assert len(list(project.glob("out/photos/sweep/trials/*"))) == 1
     metrics = json.loads(dvc("metrics", "show", "--json"))[""]["data"]
     assert metrics["out/photos/metrics.json"]["data"]["bicubic.psnr"] > 20
+    assert metrics["out/photos/metrics.json"]["data"]["narrow.rho=1.psnr"] > 20
     assert "accuracy" in dvc("plots", "show", "--json")
     script = """
 import bridgecore
@@ -74,3 +82,28 @@ print(connect(False).search_runs(["1"])[0].data.tags["mlflow.source.git.commit"]
 """
     head = subprocess.check_output([*git, "rev-parse", "HEAD"], cwd=project, text=True)
     assert python("-c", script, cwd=project).stdout == f"6\n{head}"
+
+
+@pytest.mark.parametrize("task", ["shapes_paper", "faces_paper", "depth_paper", "haze"])
+def test_every_preset_is_a_valid_recipe(monkeypatch, task):
+    monkeypatch.chdir(ROOT)
+    picture, units = Domain("uint8", (256, 256, 3)), [(1, 1), (1, 1)]
+    domains = {"source": picture, "target": picture} | (
+        {"guide": picture} if task == "haze" else {}
+    )
+    if task == "shapes_paper":
+        domains, units = (
+            {"source": Domain("uint8", (4, 224, 224, 3)), "target": Domain("bool", (32,) * 3)},
+            [],
+        )
+    rows = Rows(np.zeros((1, 2), int), {side: np.zeros(1, int) for side in SIDES})
+    data, sweep = (
+        Supervision(Task(domains, *units), {}, rows, rows),
+        read_params().tasks[task].sweep,
+    )
+    recipes = {
+        request.name: resolve(request, data) for request, _ in replace(sweep, seeds=1).requests()
+    }
+    assert len({repr(recipe) for recipe in recipes.values()}) == len(sweep.methods)
+    if task != "haze":
+        assert recipes["sdb"].network == DTDiT(width=256, heads=8, depth=6)

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from bridgecore.bridges.anchors import Anchor
+from bridgecore.bridges.guides import Encoded, Guide
 from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver, Walk, rollout
 from bridgecore.networks.base import Given, Network
+from bridgecore.pixels import luma, resize
 
 
 class Condition(NamedTuple):
@@ -18,6 +20,8 @@ class Condition(NamedTuple):
 
     anchor: Tensor
     features: Any
+    #: From a time to what the network sees of the guide then.
+    hint: Callable[[Tensor], Tensor] | None = None
 
 
 class Estimate(NamedTuple):
@@ -36,34 +40,46 @@ class Bridge(nn.Module):
         spread: float,
         bounded: bool,
         refiner: nn.Module | None = None,
+        guide: Guide = Encoded(),  # noqa: B008  (it is immutable)
     ) -> None:
         super().__init__()
         self.process = process.fitted(spread)
         self.prediction = prediction
         self.network = network
         self.anchor = anchor
-        self.refiner = refiner
+        self.refiner, self.guide = refiner, guide
         self.spread = spread
         #: Whether targets are known to lie in [−1, 1], so that samplers may clip estimates.
         self.bounded = bounded
 
-    def condition(self, given: Given) -> Condition:
+    def condition(self, given: Given, noise: Callable[[Tensor], Tensor]) -> Condition:
         anchor = self.anchor(given.source)
         if self.refiner:
             anchor = anchor + self.refiner(anchor)
-        return Condition(anchor, self.network.encode(given, tuple(anchor.shape[2:])))
+        size = tuple(anchor.shape[2:])
+        features = self.network.encode(
+            given if self.guide.encoded else given._replace(guide=None), size
+        )
+        if given.guide is None or not self.guide.hinted:
+            return Condition(anchor, features)
+        guide = given.guide if given.guide.shape[1] == anchor.shape[1] else luma(given.guide)
+        guide = resize(guide, size).expand_as(anchor)
+        return Condition(
+            anchor, features, lambda t: self.guide.hint(self.process, guide, anchor, t, noise)
+        )
 
     def estimate(self, state: Tensor, t: Tensor, condition: Condition) -> Estimate:
         """The target, as estimated from a state. `t` is one time, or one per sample."""
         t = t.clamp(max=self.prediction.latest)
         frame = self.prediction.frame(state, condition.anchor, self.process.weights(t), self.spread)
         clock = self.prediction.clock(t).reshape(-1).to(state)
-        output = self.network(frame.input, clock, condition.features).to(state.dtype)
+        seen = torch.cat([frame.input, condition.hint(t)], 1) if condition.hint else frame.input
+        output = self.network(seen, clock, condition.features).to(state.dtype)
         return Estimate(frame.base + frame.gain * output, frame.gain)
 
     def walk(self, given: Given, noise: Callable[[Tensor], Tensor]) -> Walk:
         """`noise` returns standard noise shaped like its argument."""
-        condition = self.condition(given)
+        condition = self.condition(given, noise)
 
         def denoise(state: Tensor, t: Tensor) -> Tensor:
             target = self.estimate(state, t, condition).target

@@ -8,7 +8,8 @@ import bridgecore
 from bridgecore.cli.tables import print_scores
 from bridgecore.data.domains import Direction
 from bridgecore.data.store import open_store
-from bridgecore.evaluation.benchmark import Benchmark, check_fit
+from bridgecore.evaluation.benchmark import check_fit
+from bridgecore.evaluation.fusion import benchmark_for
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.settings import Steps, convert
 
@@ -17,12 +18,15 @@ def run(options: Namespace) -> None:
     steps = convert(list[Steps], options.steps, "steps")
     model, store = bridgecore.load(options.model), open_store(options.data)
     check_fit(model, store)
-    benchmark = Benchmark(
-        store, Direction.REVERSE if options.reverse else Direction.FORWARD, options.metrics
-    )
+    direction = Direction.REVERSE if options.reverse else Direction.FORWARD
+    benchmark = benchmark_for(store, model.fuses or options.fuse, direction, options.metrics)
     scores = benchmark.measure_model(model, steps, options.seed)
     controls, protocol = benchmark.measure_controls(), benchmark.protocol()
     ceiling = benchmark.measure_ceiling(model)
+    conditions = {
+        name: {"model": row} | benchmark.controls_by_condition().get(name, {})
+        for name, row in benchmark.model_by_condition(model, options.seed).items()
+    }
     if options.json:
         used = {name: METRICS[name].protocol for row in scores.values() for name in row}
         result = {
@@ -30,6 +34,7 @@ def run(options: Namespace) -> None:
             "default_steps": model.default_steps,
             "controls": controls,
             "codec_ceiling": ceiling,
+            "conditions": conditions,
         }
         print(
             json.dumps(
@@ -41,9 +46,11 @@ def run(options: Namespace) -> None:
     _print_setting(protocol, model.lineage)
     marks = {model.default_steps: " (default)"}
     rows = {f"model, {k} step{'s' * (k > 1)}{marks.get(k, '')}": row for k, row in scores.items()}
-    print_scores(
-        rows | ({"codec's ceiling": ceiling} if ceiling else {}) | controls, benchmark.unavailable
-    )
+    rows |= ({"codec's ceiling": ceiling} if ceiling else {}) | controls
+    rows |= {
+        f"{each}: {name}": row for each, table in conditions.items() for name, row in table.items()
+    }
+    print_scores(rows, benchmark.unavailable)
 
 
 def _print_setting(protocol: dict[str, Any], lineage: dict[str, Any]) -> None:

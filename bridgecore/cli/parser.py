@@ -144,6 +144,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=_path, metavar="data.h5")
     add("--steps", type=_list, default=[], metavar="1,4,40", help="step counts to measure")
+    add("--fuse", action="store_true", help="fuse the outputs with the guide, and score the fusion")
     _extra_metrics(parser)
     add("--json", action="store_true")
 
@@ -158,9 +159,11 @@ def _score(parser: argparse.ArgumentParser) -> None:
         type=_names,
         default=[],
         metavar="psnr,ssim",
-        help="also l1, mse, swd, mmd2, lpips, fid, is, fd_tv, is_tv; for voxels iou, chamfer, nna",
+        help="also l1, mse, swd, mmd2, lpips, fid, is, fd_tv, is_tv; for voxels iou, chamfer, nna;"
+        " with --guide cc, psnr, scd, vif, qabf, mi, en, sd, ag, ei, sf, fid, fd_tv",
     )
     add("--size", type=int, metavar="N", help="first crop and resize truths, as prepare does")
+    add("--guide", type=_path, metavar="PATH", help="score fusions of the truths and these")
     add("--peak", type=float, metavar="P", help="the pictures' full scale")
     add("--json", action="store_true")
 

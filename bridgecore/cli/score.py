@@ -6,14 +6,23 @@ from argparse import Namespace
 from bridgecore.cli.tables import print_scores
 from bridgecore.data.pictures import Size
 from bridgecore.evaluation.score import score
+from bridgecore.evaluation.score_fusion import score_fusion
 from bridgecore.settings import Positive, convert
 
 
 def run(options: Namespace) -> None:
     size = convert(Size | None, options.size, "size")
     peak = convert(Positive | None, options.peak, "peak")
-    result = score(options.outputs, options.truth, options.metrics, size, peak)
+    if options.guide:
+        result = score_fusion(
+            options.outputs, options.truth, options.guide, options.metrics, size, peak
+        )
+    else:
+        result = score(options.outputs, options.truth, options.metrics, size, peak)
     if options.json:
+        if options.guide and "psnr" in options.metrics:  # under the name that was asked for
+            for table in (result["metrics"], result["protocol"]):
+                table["psnr"] = table.pop("psnr_ab")
         print(json.dumps(result, indent=2))
     else:
         print(

@@ -76,6 +76,10 @@ class Collection:
                 batch = batch[good]
                 yield rows[run][good], np.stack([*map(self._fit, batch)]) if self.size else batch
 
+    def sample(self, row: int) -> np.ndarray:
+        """One readable row, as a batch."""
+        return next(self.read(np.array([row])))[1]
+
     def _read_files(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             start, count = 0, 2

@@ -1,8 +1,9 @@
 """Many samples in one flat array, whether or not they share a size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -47,6 +48,16 @@ class Samples:
     def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Cut `rows`, in order, into runs of one shape and bounded size."""
         return (rows[run] for run in runs(self.shapes[rows]))
+
+
+def spooled(samples: Iterable[np.ndarray], path: Path) -> Samples:
+    """Samples of one type, passed through a file so that they need not fit in memory."""
+    shapes = []
+    with path.open("wb") as file:
+        for sample in samples:
+            file.write(sample.tobytes())
+            shapes.append(sample.shape)
+    return Samples(np.asarray(np.memmap(path, sample.dtype, "r")), np.array(shapes, np.int64))
 
 
 def runs(shapes: np.ndarray, most: int = 2**22) -> Iterator[slice]:

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from bridgecore.data.domains import Task
+from bridgecore.data.haze import Haze
 from bridgecore.data.samples import Samples
 from bridgecore.data.splits import Split
 from bridgecore.errors import BridgecoreError
@@ -33,6 +34,10 @@ class About:
     simulated: bool = False
     #: How many test pairs also occur, value for value, outside the test split.
     test_overlap: int = 0
+    #: If set, training hazes the targets afresh in place of reading the sources.
+    haze: Haze | None = None
+    #: Names the cases by which test results are broken down, such as densities of haze.
+    conditions: tuple[str, ...] = ()
 
 
 @dataclass
@@ -50,6 +55,10 @@ class Store:
     digest: str = ""
     #: The file that it was opened from.
     path: Path | None = None
+    #: Per source row, an index into `about.conditions`. Only evaluation reads it.
+    conditions: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    #: Per target row, a depth map for hazing.
+    depth: Samples | None = None
 
     def rows(self, side: str, split: Split) -> np.ndarray:
         return np.flatnonzero(self.splits[side] == split)
@@ -70,8 +79,10 @@ def check_replaceable(path: Path) -> None:
 
 def write_store(path: Path, store: Store) -> None:
     check_replaceable(path)
-    arrays = {"pairs": store.pairs}
-    for side, samples in store.samples.items():
+    arrays = {"pairs": store.pairs} | (
+        {"conditions": store.conditions} if store.about.conditions else {}
+    )
+    for side, samples in (store.samples | ({"depth": store.depth} if store.depth else {})).items():
         arrays |= {f"{side}/values": samples.values, f"{side}/shapes": samples.shapes}
     for side, split in store.splits.items():
         names = "\0".join(store.names[side]).encode(errors="surrogateescape")
@@ -102,16 +113,22 @@ def open_store(path: Path) -> Store:
             sides = {side: group for side, group in groups.items() if "split" in group}
             return Store(
                 about,
-                {s: Samples(_mapped(path, g["values"]), g["shapes"][:]) for s, g in groups.items()},
+                {side: _samples(path, group) for side, group in groups.items()},
                 file["pairs"][:],
                 {side: group["split"][:] for side, group in sides.items()},
                 {side: _names(group["names"][:]) for side, group in sides.items()},
                 {side: group["labels"][:] for side, group in sides.items() if "labels" in group},
                 header["digest"],
                 path,
+                file["conditions"][:] if about.conditions else np.empty(0, np.int64),
+                _samples(path, file["depth"]) if "depth" in file else None,
             )
     except (OSError, KeyError, ValueError) as error:
         raise BridgecoreError(f"{path}: a damaged store ({error})") from error
+
+
+def _samples(path: Path, group: h5py.Group) -> Samples:
+    return Samples(_mapped(path, group["values"]), group["shapes"][:])
 
 
 def _mapped(path: Path, dataset: h5py.Dataset) -> np.ndarray:

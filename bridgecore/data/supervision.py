@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from bridgecore.data.domains import SIDES, Task
+from bridgecore.data.haze import Haze
 from bridgecore.data.samples import Samples
 from bridgecore.data.splits import Split, components
 from bridgecore.data.store import Store
@@ -51,6 +52,9 @@ class Supervision:
     validation: Rows
     #: A folder for what is costly to compute from samples, shared by all runs on the store.
     cache: Path | None = None
+    #: How to make fresh sources for paired targets, and their depth maps.
+    haze: Haze | None = None
+    depth: Samples | None = None
 
     def counts(self) -> dict[str, int]:
         both = (self.train, self.validation)
@@ -74,6 +78,8 @@ def reveal(store: Store, rho: float, protocol: Protocol = "disjoint") -> Supervi
         _reveal(store, Split.TRAIN, count - held_out, protocol),
         _reveal(store, Split.VALIDATION, held_out, protocol),
         store.path and store.path.with_name(f"{store.path.name}.cache"),
+        store.about.haze,
+        store.depth,
     )
 
 

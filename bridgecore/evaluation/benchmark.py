@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from bridgecore.data.domains import SIDES, Direction
+from bridgecore.data.haze import CLEAR
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.errors import BridgecoreError
@@ -32,9 +33,13 @@ VECTOR_STEPS = (4, 40)
 Scores = dict[str, float]
 
 
-def split_rows(store: Store, split: Split, direction: Direction) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(
+    store: Store, split: Split, direction: Direction, with_clear: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """A split's input rows, and their truths' rows, which are empty if it has no pairs."""
     pairs = store.pairs_in(split)
+    if CLEAR in store.about.conditions and not with_clear:
+        pairs = pairs[store.conditions[pairs[:, 0]] != store.about.conditions.index(CLEAR)]
     if not len(pairs):
         return store.rows(direction.start, split), pairs[:, 0]
     return pairs[:, SIDES.index(direction.start)], pairs[:, SIDES.index(direction.end)]
@@ -54,13 +59,16 @@ def translate_rows(
 
 
 class Benchmark:
+    #: Whether to test a hazed store's clear sources, on which the identity has no error at all.
+    with_clear = False
+
     def __init__(
         self, store: Store, direction: Direction = Direction.FORWARD, extra: Iterable[str] = ()
     ) -> None:
         """`extra` names metrics beyond the usual ones, such as those that need weights."""
         self.store, self.direction, self.task = store, direction, store.about.task
         self.sources, self.targets = store.samples[direction.start], store.samples[direction.end]
-        self.rows, self.truths = split_rows(store, Split.TEST, direction)
+        self.rows, self.truths = split_rows(store, Split.TEST, direction, self.with_clear)
         if not len(self.truths) and len(self.rows) < 2:
             raise BridgecoreError(
                 "the store has too few test samples; prepare it with --test-source"
@@ -89,6 +97,7 @@ class Benchmark:
             "test_overlap": about.test_overlap,
             "peak": self.peak[self.direction.end] if self.kind in ("image", "views") else None,
             "unavailable": self.unavailable,
+            "fusion": False,
         }
 
     def measure_controls(self) -> dict[str, Scores]:
@@ -121,6 +130,13 @@ class Benchmark:
         counts = sorted({len(solver.times(process, k)) - 1 for k in steps or usual})
         return {count: self._measure_steps(model, count, seed) for count in counts}
 
+    def controls_by_condition(self) -> dict[str, dict[str, Scores]]:
+        """Per condition of the test set, where results are broken down so."""
+        return {}
+
+    def model_by_condition(self, model: Model, seed: int = 0) -> dict[str, Scores]:
+        return {}
+
     def _measure_steps(self, model: Model, steps: int, seed: int) -> Scores:
         back = self.direction.opposite
         # Between kinds of data the way back is barely trained, so a round trip says little.
@@ -128,6 +144,7 @@ class Benchmark:
             steps == model.default_steps
             and self.task.kind != "mixed"
             and len(self.task.inputs(back)) == 1
+            and back in model.translator.directions
         )
         errors, peak = Tally(["mse"] * cycles), self.peak[back.end]
 

@@ -52,14 +52,22 @@ def _grid(model: Model, store: Store, rows: np.ndarray, truths: np.ndarray) -> F
                 "target",
                 [model.reconstruct(r[None], "target")[0] for r in real],
             )
-        lines["truth"] = ("target", real)
-    figure = Figure((1.4 * len(rows) + 0.3, 1.4 * len(lines)))
+        lines["clean target" if model.fuses else "truth"] = ("target", real)
+    return tiled(
+        {title: [_displayed(model, side, p) for p in each] for title, (side, each) in lines.items()}
+    )
+
+
+def tiled(lines: dict[str, list[Image.Image]], cell: tuple[float, float] = (1.4, 1.4)) -> Figure:
+    """A titled row of pictures per line. `cell` is a picture's room, in inches."""
+    columns = max(map(len, lines.values()))
+    figure = Figure((cell[0] * columns + 0.3, cell[1] * len(lines)))
     figure.subplots_adjust(0.3 / figure.get_figwidth(), 0.005, 0.998, 0.995, 0.02, 0.02)
-    grid = figure.subplots(len(lines), len(rows), squeeze=False)
-    for line, (title, (side, pictures)) in zip(grid, lines.items(), strict=True):
+    grid = figure.subplots(len(lines), columns, squeeze=False)
+    for line, (title, pictures) in zip(grid, lines.items(), strict=True):
         line[0].set_ylabel(title, fontsize=9)
         for axes, picture in zip(line, pictures, strict=True):
-            axes.imshow(_displayed(model, side, picture), interpolation="nearest")
+            axes.imshow(picture, interpolation="nearest")
             axes.set(xticks=[], yticks=[], frame_on=False)
     return figure
 

@@ -16,7 +16,7 @@ from bridgecore.model import model
 from bridgecore.model.model import Model
 from bridgecore.settings import flatten
 
-_SERVING_NEEDS = ("mlflow", "numpy", "safetensors", "torch")
+_SERVING_NEEDS = ("mlflow", "numpy", "pillow", "safetensors", "torch")
 _DIGEST = "bridgecore.model_digest"
 
 
@@ -41,8 +41,9 @@ def register(client: MlflowClient, name: str, folder: Path, run: str, aliases: l
         client.create_registered_model(name)
     known = client.search_model_versions(f"name = '{name}' and tags.`{_DIGEST}` = '{key}'")
     if not known:
-        _log_model(client, file, run)
-        tags = {key: str(value) for key, value in flatten(Model.open(file).lineage).items()}
+        trained = Model.open(file)
+        _log_model(client, file, run, trained.translator.blueprint.codecs.frozen)
+        tags = {key: str(value) for key, value in flatten(trained.lineage).items()}
         source = f"{client.get_run(run).info.artifact_uri}/model"
         known = [client.create_model_version(name, source, run, tags | {_DIGEST: key})]  # type: ignore[assignment]
     for alias in aliases:
@@ -66,10 +67,11 @@ def fetch(uri: str) -> Model:
         raise BridgecoreError(f"{uri}: {error.message}") from error
 
 
-def _log_model(client: MlflowClient, file: Path, run: str) -> None:
+def _log_model(client: MlflowClient, file: Path, run: str, frozen: bool) -> None:
     import mlflow.pyfunc  # slow, and loading never needs it
 
-    pins = [f"{name}=={version(name).split('+')[0]}" for name in _SERVING_NEEDS]
+    needs = [*_SERVING_NEEDS, *["diffusers"] * frozen]
+    pins = [f"{name}=={version(name).split('+')[0]}" for name in needs]
     with tempfile.TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             f"{folder}/model",

@@ -11,6 +11,9 @@ from bridgecore.files import atomic
 from bridgecore.metrics.catalogue import METRICS
 
 CHARTED = (
+    "cc",
+    "vif",
+    "qabf",
     "accuracy",
     "psnr",
     "lpips",
@@ -56,6 +59,11 @@ def write_report(evaluation: Path, page: Path) -> None:
         chart=charts.against_pairs(cells, results.controls, charted, at_one_step),
         curves=charts.learning_curves(cells),
         pictures=[picture_path(evaluation, cell).read_bytes() for cell in cells],
+        maps=[
+            (cell, picture_path(evaluation, cell, "-attention").read_bytes())
+            for cell in cells
+            if cell.first.stability
+        ],
     )
     with atomic(page) as draft:
         draft.write_text(html, encoding="utf-8")

@@ -16,7 +16,8 @@ from tqdm import tqdm
 from bridgecore.data.splits import Split
 from bridgecore.data.store import open_store
 from bridgecore.errors import BridgecoreError
-from bridgecore.evaluation.benchmark import Benchmark
+from bridgecore.evaluation.attention import watch_attention
+from bridgecore.evaluation.fusion import FusionBenchmark, benchmark_for
 from bridgecore.evaluation.previews import preview
 from bridgecore.experiments.trials import MANIFEST, Manifest, Trial, Winner
 from bridgecore.files import atomic, existing, read_json, stamp, write_json
@@ -39,6 +40,10 @@ class Outcome:
     curve: list[list[float]]
     #: Scores of the truths through the target's codec, if that loses anything.
     ceiling: dict[str, float]
+    #: For a fusion: scores by condition, and the stability of the attention.
+    conditions: dict[str, dict[str, float]]
+    stability: dict[str, float]
+    fuses: bool
 
     @property
     def validation(self) -> float:
@@ -74,11 +79,21 @@ class Cell:
             each.scores.get(str(steps), each.scores[str(each.default_steps)])
             for each in self.outcomes
         ]
-        values = [row[metric] for row in rows if metric in row]
-        if len(values) < 2:
-            return (values[0], None) if values else None
-        half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
-        return fmean(values), half
+        return _interval(rows, metric)
+
+    def under(self, condition: str, metric: str) -> tuple[float, float | None] | None:
+        return _interval([each.conditions[condition] for each in self.outcomes], metric)
+
+    def stability(self, part: str) -> tuple[float, float | None] | None:
+        return _interval([each.stability for each in self.outcomes], part)
+
+
+def _interval(rows: list[dict[str, float]], name: str) -> tuple[float, float | None] | None:
+    values = [row[name] for row in rows if name in row]
+    if len(values) < 2:
+        return (values[0], None) if values else None
+    half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    return fmean(values), half
 
 
 @dataclass(frozen=True)
@@ -89,6 +104,8 @@ class Results:
     outcomes: list[Outcome]
     winners: list[Winner]
     notes: list[str]
+    #: By condition, the controls' scores.
+    conditions: dict[str, dict[str, dict[str, float]]]
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
@@ -124,39 +141,52 @@ def measure(
     store = open_store(data)
     if store.digest != manifest.data_digest:
         raise BridgecoreError(f"{data}: is not the data that {folder} was trained on")
-    benchmark, outcomes = Benchmark(store, extra=metrics), []
+    fusion = any(read_plan(run).recipe.fuses for run in folders)
+    benchmark, outcomes, maps = benchmark_for(store, fusion, extra=metrics), [], {}
     bar = tqdm(manifest.trials, desc="evaluating", leave=False, disable=None)
     for trial, run in zip(bar, folders, strict=True):
         model = Model.open(run)
         scores = {str(steps): row for steps, row in benchmark.measure_model(model).items()}
         history, key = read_progress(run).history, "validation/forward"
         curve = [[entry["seconds"], entry[key]] for entry in history if key in entry]
+        attention = watch_attention(model, store, benchmark.rows)
+        maps[trial.name] = attention.maps if attention else b""
+        extras = (
+            benchmark.measure_ceiling(model),
+            benchmark.model_by_condition(model),
+            attention.stability if attention else {},
+        )
         outcomes.append(
-            Outcome(
-                trial,
-                model.lineage,
-                model.default_steps,
-                scores,
-                curve,
-                benchmark.measure_ceiling(model),
-            )
+            Outcome(trial, model.lineage, model.default_steps, scores, curve, *extras, model.fuses)
         )
     controls = benchmark.measure_controls()
     results = Results(
-        manifest.name, benchmark.protocol(), controls, outcomes, manifest.winners, manifest.notes
+        manifest.name,
+        benchmark.protocol(),
+        controls,
+        outcomes,
+        manifest.winners,
+        manifest.notes,
+        benchmark.controls_by_condition(),
     )
     runs = dict(zip((trial.name for trial in manifest.trials), folders, strict=True))
     for cell in results.cells():
-        with atomic(picture_path(out, cell)) as draft:
-            draft.write_bytes(
-                preview(Model.open(runs[cell.first.trial.name]), store, Split.TEST) or b""
-            )
+        model = Model.open(runs[cell.first.trial.name])
+        samples = (
+            benchmark.preview(model)
+            if isinstance(benchmark, FusionBenchmark)
+            else preview(model, store, Split.TEST)
+        )
+        for kind, picture in {"": samples, "-attention": maps[cell.first.trial.name]}.items():
+            if picture:
+                with atomic(picture_path(out, cell, kind)) as draft:
+                    draft.write_bytes(picture)
     write_json(out / RESULTS, stamp("results", VERSION) | {"results": describe(results)})
     return results
 
 
-def picture_path(folder: Path, cell: Cell) -> Path:
-    return folder / f"{cell.method}-rho{cell.rho:g}.png"
+def picture_path(folder: Path, cell: Cell, kind: str = "") -> Path:
+    return folder / f"{cell.method}-rho{cell.rho:g}{kind}.png"
 
 
 def write_summary(results: Results, metrics: Path, plot: Path) -> None:

@@ -13,7 +13,7 @@ from bridgecore.experiments.registry import alias_for, check_name, register
 from bridgecore.experiments.tracking import Tracker
 from bridgecore.experiments.trials import Manifest, Sweep, Trial, Winner, plan_trials
 from bridgecore.experiments.tuning import Listener, run_trials
-from bridgecore.training.runs import CHECKPOINT, read_progress
+from bridgecore.training.runs import CHECKPOINT, read_plan, read_progress
 
 
 def run_sweep(
@@ -96,7 +96,9 @@ def _score(trial: Trial, out: Path) -> float:
 
 
 def _register(trials: list[Trial], out: Path, name: str, tracker: Tracker) -> list[Winner]:
-    """Trials compete within one ρ, where they share their validation data."""
+    """Trials compete within one ρ, where they share their validation data. Beside a fusion, any
+    other model is only a control, and its score is in other units."""
+    trials = [t for t in trials if read_plan(t.folder(out)).recipe.fuses] or trials
     winners, shares = [], sorted({trial.request.rho for trial in trials})
     for rho in shares:
         best = min((t for t in trials if t.request.rho == rho), key=lambda t: _score(t, out))

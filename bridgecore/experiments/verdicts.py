@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 
+from bridgecore.evaluation.fusion import REFERENCE
 from bridgecore.experiments.results import Cell, Results
 from bridgecore.metrics.catalogue import METRICS
 
@@ -17,14 +18,18 @@ def headline(results: Results) -> tuple[str, int | None]:
     """
     available = next(iter(results.cells()[0].first.scores.values()))
     metric = next(
-        name for name in ("accuracy", "psnr", "iou", "mse", "swd", "nna") if name in available
+        name
+        for name in ("accuracy", "qabf", "psnr", "iou", "mse", "swd", "nna")
+        if name in available
     )
     return metric, 1 if metric in AGAINST_THE_TRUTH else None
 
 
 def against_controls(results: Results) -> list[str]:
     metric, steps = headline(results)
-    controls = {n: s[metric] for n, s in results.controls.items() if n != "real targets"}
+    controls = {
+        n: s[metric] for n, s in results.controls.items() if n not in ("real targets", REFERENCE)
+    }
     best = max(controls, key=lambda name: METRICS[metric].merit(controls[name]))
     lines = []
     for cell in results.cells():

@@ -26,13 +26,27 @@ class Metric(NamedTuple):
 
 _FRECHET = (
     "Fréchet distance between 2,048 Inception-v3 features of the outputs and of as many truths, at"
-    " 299² by bilinear resizing; it falls with the sample count"
+    " 299² by bilinear resizing; it falls with the sample count; for a fusion, in grey, and"
+    " averaged over the clean targets and the guides"
 )
 _SCORE = "Inception score of the outputs, averaged over up to 10 parts of at least 500"
 _OTHER = "with torchvision's ImageNet weights, so not comparable with published figures"
 
 
+_BOTH = "the clean target and the guide, in grey levels"
+_NOISY = "noise raises it too"
 METRICS = {
+    "cc": Metric("CC", True, f"mean Pearson correlation with {_BOTH}", ".3f"),
+    "psnr_ab": Metric("PSNR-AB", True, f"dB, of the mean squared error against {_BOTH}", ".2f"),
+    "scd": Metric("SCD", True, f"r(A, F − B) + r(B, F − A), for {_BOTH}", ".3f"),
+    "vif": Metric("VIF", True, f"in pixels at four scales, summed over {_BOTH}", ".3f"),
+    "qabf": Metric("Qabf", True, f"Sobel edges kept from {_BOTH}; a tie has ratio 1", ".3f"),
+    "mi": Metric("MI", True, f"mutual information in nats, summed over {_BOTH}", ".3f"),
+    "en": Metric("EN", True, "entropy of the output's 256 grey levels, in bits", ".2f"),
+    "sd": Metric("SD", True, "standard deviation of the output's grey levels", ".1f"),
+    "ag": Metric("AG", True, f"mean of √((Gx² + Gy²)/2), by central differences; {_NOISY}", ".2f"),
+    "ei": Metric("EI", True, f"mean Sobel magnitude; {_NOISY}", ".1f"),
+    "sf": Metric("SF", True, f"root of the mean squared steps across and down; {_NOISY}", ".2f"),
     "psnr": Metric(
         "PSNR", True, "dB over all channels, per picture, then averaged; at most 100", ".2f"
     ),

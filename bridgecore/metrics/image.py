@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bridgecore.metrics.errors import mse
+from bridgecore.pixels import blur
 
 #: Equal pictures have no finite PSNR, and JSON has no infinity.
 HIGHEST_PSNR = 100.0
@@ -16,28 +17,22 @@ def psnr(outputs: Tensor, truths: Tensor) -> Tensor:
     return (-10 * mse(outputs, truths).log10()).clamp(max=HIGHEST_PSNR)
 
 
+def gaussian(size: int, deviation: float) -> list[float]:
+    offsets = torch.arange(size, dtype=torch.float64) - size // 2
+    return (-((offsets / deviation) ** 2) / 2).softmax(0).tolist()
+
+
 def ssim(outputs: Tensor, truths: Tensor) -> Tensor:
     """Wang et al. (2004): an 11-pixel Gaussian window of deviation 1.5, inside the picture.
 
     The window shrinks to fit smaller pictures.
     """
     size = min(WINDOW, (min(truths.shape[2:]) - 1) // 2 * 2 + 1)
-    taps = (-((torch.arange(size, dtype=torch.float64) - size // 2) ** 2) / 4.5).softmax(0).tolist()
-
-    def blur(values: Tensor) -> Tensor:
-        # Shifted sums, since convolution in double precision is several times slower.
-        for axis in (2, 3):
-            length = values.shape[axis] - size + 1
-            total = values.narrow(axis, 0, length) * taps[0]
-            for shift, tap in enumerate(taps[1:], 1):
-                total.add_(values.narrow(axis, shift, length), alpha=tap)
-            values = total
-        return values
-
-    x, y = blur(outputs), blur(truths)
+    taps = gaussian(size, 1.5)
+    x, y = blur(outputs, taps), blur(truths, taps)
     squares, product = x**2 + y**2, x * y
-    variances = blur(outputs**2 + truths**2) - squares
-    covariance = blur(outputs * truths) - product
+    variances = blur(outputs**2 + truths**2, taps) - squares
+    covariance = blur(outputs * truths, taps) - product
     brightness = (2 * product + 0.01**2) / (squares + 0.01**2)
     return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
 

@@ -46,6 +46,8 @@ def translate_files(
     start, end = (model.task.domains[side] for side in direction.value)
     if shapes and end.kind != "voxels":
         raise BridgecoreError(f"--format is for voxels, but this model writes {end}")
+    if shapes and out.suffix.lower() in set(_WRITERS) - {f".{shapes}"}:
+        raise BridgecoreError(f"{out}: its suffix contradicts --format {shapes}")
     inputs = [open_collection(source, size, views=start.kind == "views", depth=start.depth)]
     inputs += [open_collection(guide, size)] if guide else []
     for each in inputs:

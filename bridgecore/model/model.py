@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from bridgecore.bridges.guides import Dynamic
 from bridgecore.bridges.noise import SampleNoise
 from bridgecore.codecs.pretrained import Backbone, FrozenCodec
 from bridgecore.data.domains import Direction, Domain, check_sample_type, conform
@@ -34,8 +35,11 @@ class Model:
         self.lineage = lineage
         self.task = translator.blueprint.task
         self.default_steps = translator.blueprint.solver.steps
-        #: The step count with the least error. Predicted noise gives no mean at t = 1.
-        self.mean_steps = 1 if translator.blueprint.prediction.latest == 1 else self.default_steps
+        self.fuses = translator.blueprint.fuses
+        #: The step count with the least error. At t = 1, predicted noise gives no mean, and a
+        #: dynamic condition shows no guide.
+        blind = translator.blueprint.prediction.latest < 1 or translator.blueprint.guide.hinted
+        self.mean_steps = self.default_steps if blind else 1
 
     @classmethod
     def open(cls, path: Path) -> "Model":
@@ -83,6 +87,10 @@ class Model:
         direction = Direction.REVERSE if reverse else Direction.FORWARD
         steps = convert(Steps, self.default_steps if steps is None else steps, "steps")
         seed = convert(Seed, seed, "seed")
+        if steps == 1 and isinstance(self.translator.blueprint.guide, Dynamic):
+            raise BridgecoreError(
+                "a dynamic condition needs 2 steps or more: the first sees no guide"
+            )
         draws = range(convert(Count, 1 if samples is None else samples, "samples"))
         self.check_guide(direction, guide is not None)
         array = np.asarray(array)
@@ -98,6 +106,8 @@ class Model:
         return outputs[0] if alone else outputs
 
     def check_guide(self, direction: Direction, given: bool) -> None:
+        if direction not in self.translator.directions:
+            raise BridgecoreError("this model was trained in the forward direction only")
         if given != ("guide" in self.task.inputs(direction)):
             need = (
                 "takes no guide in this direction"

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bridgecore.bridges.anchors import Anchor, Refiner
 from bridgecore.bridges.bridge import Bridge
+from bridgecore.bridges.guides import Guide
 from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver
@@ -40,7 +41,10 @@ class Blueprint:
     solver: Solver
     codecs: Codecs
     refiner: Refiner
-    #: By the side that the direction ends at.
+    guide: Guide
+    #: Whether the output is a fusion of the target and the guide, rather than the target.
+    fuses: bool
+    #: By the side that the direction ends at. A direction without a link has no bridge.
     links: dict[str, Link]
     #: Per side, the size of the samples that training saw.
     windows: dict[str, tuple[int, ...]]
@@ -51,7 +55,8 @@ class Translator(nn.Module):
         super().__init__()
         self.blueprint, self.task = blueprint, blueprint.task
         self.codecs = nn.ModuleDict(codecs or blueprint.codecs.create(self.task, blueprint.windows))
-        self.bridges = nn.ModuleDict({way.end: self._create_bridge(way) for way in Direction})
+        self.directions = [way for way in Direction if way.end in blueprint.links]
+        self.bridges = nn.ModuleDict({way.end: self._create_bridge(way) for way in self.directions})
 
     def codec(self, side: str) -> Codec:
         return cast(Codec, self.codecs[side])
@@ -90,15 +95,20 @@ class Translator(nn.Module):
     def _create_bridge(self, direction: Direction) -> Bridge:
         plan, link = self.blueprint, self.blueprint.links[direction.end]
         start, end = self.codec(direction.start), self.codec(direction.end)
-        given = sum(self.codec(side).space.channels for side in self.task.inputs(direction))
+        inputs = self.task.inputs(direction)
+        given = sum(self.codec(side).space.channels for side in inputs[: 1 + plan.guide.encoded])
+        hinted = "guide" in inputs and plan.guide.hinted
         return Bridge(
             plan.process,
             plan.prediction,
-            plan.network.create(Ports(given, end.space.channels, start.space.size, end.space.size)),
+            plan.network.create(
+                Ports(given, end.space.channels, start.space.size, end.space.size, hinted)
+            ),
             latent_anchor(start, end, link.linear),
             link.spread,
             end.bounded,
             plan.refiner.create(len(end.space.size), end.space.channels),
+            plan.guide,
         )
 
 

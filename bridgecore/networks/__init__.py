@@ -2,7 +2,8 @@
 
 from bridgecore.networks.attention import Attention
 from bridgecore.networks.dtdit import DTDiT
+from bridgecore.networks.dual import Dual
 from bridgecore.networks.mlp import MLP
 from bridgecore.networks.unet import UNet
 
-__all__ = ["MLP", "Attention", "DTDiT", "UNet"]
+__all__ = ["MLP", "Attention", "DTDiT", "Dual", "UNet"]

@@ -32,6 +32,8 @@ class Ports(NamedTuple):
     wanted: int
     given_size: tuple[int, ...] = ()
     wanted_size: tuple[int, ...] = ()
+    #: Whether each state comes with a hint of its own shape, as further channels.
+    hinted: bool = False
 
 
 class Network(nn.Module):

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 from bridgecore.errors import BridgecoreError
 from bridgecore.networks.base import Design, Given, Network, Ports, TimeEmbedding, zeroed
+from bridgecore.networks.layers import attention
 from bridgecore.settings import Count
 
 MOST_TOKENS = 4096
@@ -125,7 +126,7 @@ class Attend(nn.Module):
             each.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for each in (self.query(tokens), *memory.chunk(2, -1))
         )
-        mixed = F.scaled_dot_product_attention(query, key, value)
+        mixed = attention(query, key, value)
         return self.merge(mixed.transpose(1, 2).flatten(2))
 
 

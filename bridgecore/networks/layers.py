@@ -96,3 +96,9 @@ class Grow(nn.Module):
 def per_channel(values: Tensor, like: Tensor) -> Tensor:
     """(B, C) values, shaped to broadcast against a batch."""
     return values.view(*values.shape, *[1] * (like.ndim - 2))
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.requires_grad and not query.is_cuda:  # the fused kernel's backward is slow on a CPU
+        return (query * key.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
+    return F.scaled_dot_product_attention(query, key, value)

@@ -8,7 +8,7 @@ on single positions, so an output pixel depends on its neighbourhood, not on the
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,7 @@ TIME_WIDTH = 64
 
 @dataclass(frozen=True)
 class UNet(Design, name="unet"):
-    axes = (2, 3)
+    axes: ClassVar[tuple[int, ...]] = (2, 3)
     patch: Count = 4
     width: Count = 64
     #: Each level's width, as a multiple of `width`. Levels finer than 4×4 cells are left out.
@@ -70,7 +70,7 @@ class _UNet(Network):
         folded, top = ports.given * self.source_patch**axes, widths[0]
         reach = 3 if folded <= top and axes == 2 else 1
         self.source = convolution(axes, folded, top, reach) if design.conditional else None
-        self.state = convolution(axes, ports.wanted * self.patch**axes, top)
+        self.state = convolution(axes, ports.wanted * (1 + ports.hinted) * self.patch**axes, top)
         self.time = TimeEmbedding(TIME_WIDTH)
         self.mirror = nn.Parameter(torch.zeros(TIME_WIDTH))
         self.gate = zeroed(nn.Linear(TIME_WIDTH, top))

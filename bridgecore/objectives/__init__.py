@@ -4,6 +4,7 @@ from bridgecore.objectives.assignment import Assignment, ModelAssignment
 from bridgecore.objectives.couplings import Independent, Pairs, Transport
 from bridgecore.objectives.cycles import Cycle
 from bridgecore.objectives.denoising import Denoising, ReverseMean
+from bridgecore.objectives.fusion import Fusion
 from bridgecore.objectives.latent import Predictive, Reconstruction
 from bridgecore.objectives.patches import PatchMatching
 from bridgecore.objectives.rendering import Rendering
@@ -17,6 +18,7 @@ __all__ = [
     "BackTranslation",
     "Cycle",
     "Denoising",
+    "Fusion",
     "Independent",
     "ModelAssignment",
     "Pairs",

@@ -54,7 +54,7 @@ class Denoising(Objective, name="denoising"):
         """The loss and the target's estimate, for a batch of latents."""
         bridge, target = step.translator.bridge(direction), batch.sides[direction.end]
         t, noise = batch.draw or self.draw(step, bridge, target)
-        condition = bridge.condition(batch.given(direction))
+        condition = bridge.condition(batch.given(direction), step.noise)
         state = bridge.process.state(target, condition.anchor, t, noise)
         estimate = bridge.estimate(state, t, condition)
         error, codec = estimate.target - target, step.translator.codec(direction.end)
@@ -74,7 +74,7 @@ class ReverseMean(Objective, name="reverse-mean"):
     def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
         batch = step.encode(batch)
         bridge, target = step.translator.bridge(direction), batch.sides[direction.end]
-        process, condition = bridge.process, bridge.condition(batch.given(direction))
+        process, condition = bridge.process, bridge.condition(batch.given(direction), step.noise)
         index = step.rng.integers(1, self.grid, len(target))
         t, s = (step.per_sample(i / self.grid, target) for i in (index, index - 1))
         state = process.state(target, condition.anchor, t, step.noise(target))

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from bridgecore.codecs.base import Codec
 from bridgecore.codecs.pretrained import FrozenCodec
 from bridgecore.data.domains import SIDES, Direction, Task
+from bridgecore.data.haze import Window
 from bridgecore.data.supervision import Supervision
 from bridgecore.metrics.image import patches
 from bridgecore.networks.base import Given
@@ -88,6 +89,7 @@ class Feed:
         flip: bool,
     ) -> None:
         self.data, self.codecs, self.windows, self.flip = data, codecs, windows, flip
+        self.fresh = data.haze is not None
         self.kept = {
             side: KeptLatents(codec, data.samples[side], data.cache)
             for side, codec in codecs.items()
@@ -95,10 +97,16 @@ class Feed:
         }
 
     def pairs(self, pairs: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
-        return self.batch(dict(zip(SIDES, pairs.T, strict=True)), rng)
+        return self.batch(dict(zip(SIDES, pairs.T, strict=True)), rng, self.fresh)
 
-    def batch(self, rows: dict[str, np.ndarray], rng: np.random.Generator | None = None) -> Batch:
-        """Without `rng`, windows are central and nothing is flipped."""
+    def batch(
+        self,
+        rows: dict[str, np.ndarray],
+        rng: np.random.Generator | None = None,
+        fresh: bool = False,
+    ) -> Batch:
+        """Without `rng`, windows are central and nothing is flipped. With `fresh`, the rows are
+        pairs, and each source is its target under new haze."""
         if "source" in rows and "guide" in self.data.samples:
             rows = rows | {"guide": rows["source"]}
         if self.data.task.kind != "image":
@@ -106,7 +114,28 @@ class Feed:
         count = len(next(iter(rows.values())))
         place = rng.random((count, 2)) if rng else np.full((count, 2), 0.5)
         flips = rng.random(count) < 0.5 if rng and self.flip else np.zeros(count, bool)
-        sides = {s: self._cut(s, each, place, flips) for s, each in rows.items()}
+        pictures = {
+            s: [self.kept.get(s, self.data.samples[s])[row] for row in each]
+            for s, each in rows.items()
+        }
+        areas = {side: self._areas(side, each, place) for side, each in pictures.items()}
+        cuts = {
+            s: [p[area] for p, area in zip(each, areas[s], strict=True)]
+            for s, each in pictures.items()
+        }
+        # A frozen codec would have to encode every fresh picture.
+        if fresh and rng and (haze := self.data.haze) and not self.kept:
+            for at, (row, area) in enumerate(zip(rows["target"], areas["target"], strict=True)):
+                clean, depth = (
+                    haze.retone(pictures["target"][at], rng),
+                    self.data.depth[row] if self.data.depth else None,
+                )
+                cuts["source"][at], cuts["target"][at] = (
+                    haze.apply(clean, depth, rng, window=area),
+                    clean[area],
+                )
+                cuts["guide"][at] = haze.retone(cuts["guide"][at], rng)
+        sides = {side: self._read(side, each, flips) for side, each in cuts.items()}
         return Batch(sides, torch.from_numpy(flips).to(next(iter(sides.values()))))
 
     def probe(
@@ -122,7 +151,7 @@ class Feed:
         count = min(max(len(rows), PROBE_LEAST[task.kind]), max(4, values // size), most)
         rows, rng = rows[np.arange(count) % len(rows)], np.random.default_rng(0)
         plain = copy.copy(self)
-        plain.flip = False
+        plain.flip = plain.fresh = False
         return plain.pairs(rows, rng) if side is None else plain.batch({side: rows}, rng)
 
     def _whole(self, side: str, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
@@ -135,20 +164,19 @@ class Feed:
             [samples[r][np.resize(c, count)] for r, c in zip(rows, chosen, strict=True)]
         )
 
-    def _cut(self, side: str, rows: np.ndarray, place: np.ndarray, flips: np.ndarray) -> Tensor:
-        codec, kept = self.codecs[side], self.kept.get(side)
-        pictures = [(kept or self.data.samples[side])[row] for row in rows]
-        unit = np.array((1, 1) if kept else self.data.task.unit(side))
-        height, width = codec.space.size if kept else self.windows[side]
+    def _areas(self, side: str, pictures: list[np.ndarray], place: np.ndarray) -> list[Window]:
+        unit = np.array((1, 1) if self.kept else self.data.task.unit(side))
+        height, width = self.codecs[side].space.size if self.kept else self.windows[side]
         # Corners lie on whole units, so that both ends of a pair get the same area.
         choices = (np.array([each.shape[:2] for each in pictures]) - (height, width)) // unit + 1
         corners = (place * choices).astype(int) * unit
-        windows = np.stack(
-            [
-                picture[top : top + height, left : left + width][:, :: -1 if flip else 1]
-                for picture, (top, left), flip in zip(pictures, corners, flips, strict=True)
-            ]
+        return [(slice(top, top + height), slice(left, left + width)) for top, left in corners]
+
+    def _read(self, side: str, cuts: list[np.ndarray], flips: np.ndarray) -> Tensor:
+        codec = self.codecs[side]
+        batch = np.stack(
+            [cut[:, ::-1] if flip else cut for cut, flip in zip(cuts, flips, strict=True)]
         )
-        if kept:
-            return torch.from_numpy(windows).to(codec.scaling.scale.device).movedim(-1, 1)
-        return codec.read(windows)
+        if self.kept:
+            return torch.from_numpy(batch).to(codec.scaling.scale.device).movedim(-1, 1)
+        return codec.read(batch)

@@ -93,8 +93,8 @@ def fit_camera(grids: np.ndarray, pictures: np.ndarray) -> FittedCamera:
     masks = np.abs(pictures - np.median(border, (0, 1, 2))).max(-1) > CONTRAST
     usable = masks.any((1, 2)) & grids.any((1, 2, 3))
     matrices = _from_outlines(grids[usable], masks[usable]) if usable.any() else [np.eye(2, 4)]
-    options = itertools.product(matrices, (1, -1))
-    return min((FittedCamera(*each, grids, pictures) for each in options), key=lambda c: c.error)
+    options = (FittedCamera(each, side, grids, pictures) for each in matrices for side in (1, -1))
+    return min(options, key=lambda camera: camera.error)
 
 
 def _from_outlines(grids: np.ndarray, masks: np.ndarray) -> list[np.ndarray]:

@@ -15,6 +15,8 @@ from bridgecore.settings import Choice, Count, Share, Weight
 class Objective(Choice):
     #: Whether it teaches learnt codecs to decode.
     trains_codecs: ClassVar[bool] = False
+    #: Whether it teaches a fusion of the target and the guide, rather than the target.
+    fuses: ClassVar[bool] = False
 
     def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
         """One loss per sample."""
@@ -38,5 +40,5 @@ class Term:
         counts = (self.batch, max(1, round(self.batch * self.reverse)))
         return {
             way: self.objective.loss(step, way, self.coupling.draw(step, way, count)).mean()
-            for way, count in zip(Direction, counts, strict=True)
+            for way, count in zip(step.translator.directions, counts, strict=False)
         }

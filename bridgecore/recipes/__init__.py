@@ -6,9 +6,11 @@ from typing import NamedTuple
 from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError, unknown
+from bridgecore.networks import UNet
 from bridgecore.recipes.auto import auto
 from bridgecore.recipes.bbdm import bbdm
 from bridgecore.recipes.customising import customised
+from bridgecore.recipes.dcdb import dcdb
 from bridgecore.recipes.ddbm import ddbm
 from bridgecore.recipes.diwa import diwa
 from bridgecore.recipes.edm import edm, edm_2d
@@ -35,6 +37,7 @@ METHODS = {
     "regression": Method(regression),
     "sdb": Method(sdb),
     "lddbm": Method(lddbm, _GRIDS),
+    "dcdb": Method(dcdb, ("image",)),
     "ddbm": Method(ddbm, _ALIKE),
     "bbdm": Method(bbdm, _ALIKE),
     "goub": Method(goub, _ALIKE),
@@ -63,6 +66,7 @@ def resolve(request: Request, data: Supervision) -> Recipe:
     for term in recipe.active_terms.values():
         term.coupling.check(data.task)
     guided = "guide" in data.task.domains
+    _check_guide(recipe, request.method, guided)
     if guided and not recipe.pairs_only:
         raise BridgecoreError(f"method '{request.method}' takes no guide; use --method auto")
     if not len(data.train.pairs) and any(t.coupling.paired for t in recipe.active_terms.values()):
@@ -80,3 +84,16 @@ def resolve(request: Request, data: Supervision) -> Recipe:
         if not len(data.train.marginal(side)):
             raise BridgecoreError(f"rho {request.rho:g} leaves no {side} to train on")
     return recipe
+
+
+def _check_guide(recipe: Recipe, method: str, guided: bool) -> None:
+    if not guided and (recipe.fuses or recipe.guide.hinted):
+        raise BridgecoreError(
+            f"method '{method}' needs a guide; prepare with --guide, or use --method auto"
+        )
+    if recipe.guide.hinted and not isinstance(recipe.network, UNet):
+        raise BridgecoreError(f"guide '{recipe.guide.name}' needs the network 'unet' or 'dual'")
+    if recipe.fuses and not (recipe.directions == "forward" and recipe.codecs.plain):
+        raise BridgecoreError("a fusion runs on pixels, in the forward direction only")
+    if recipe.directions == "forward" and not recipe.pairs_only:
+        raise BridgecoreError(f"method '{method}' needs both directions for its unpaired data")

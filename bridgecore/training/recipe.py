@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from bridgecore.bridges.anchors import Refiner
+from bridgecore.bridges.guides import Encoded, Guide
 from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver
@@ -25,6 +26,8 @@ class Recipe:
     terms: dict[str, Term]
     optimiser: Optimisation
     codecs: Codecs = field(default_factory=Codecs)
+    guide: Guide = field(default_factory=Encoded)
+    directions: Literal["both", "forward"] = "both"
     #: Steps take these phases in turn. A term may run in one phase only.
     phases: tuple[str, ...] = ("main",)
     #: The budget's first share, in which only the terms of the phase `pretraining` run.
@@ -61,6 +64,10 @@ class Recipe:
             return PRETRAINING, progress / self.pretraining
         rest = (progress - self.pretraining) / (1 - self.pretraining)
         return self.phases[index % len(self.phases)], rest
+
+    @property
+    def fuses(self) -> bool:
+        return any(term.objective.fuses for term in self.active_terms.values())
 
     @property
     def pairs_only(self) -> bool:

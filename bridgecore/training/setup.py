@@ -35,10 +35,13 @@ def create_translator(
         for side, codec in codecs.items():
             fit_scaling(codec.to(device).scaling, data, rows, side)
         feed = Feed(data, codecs, windows, flip=False)
-        fits = {way: _fit_link(recipe, feed, way, device) for way in Direction}
+        ways = [Direction.FORWARD] if recipe.directions == "forward" else list(Direction)
+        fits = {way: _fit_link(recipe, feed, way, device) for way in ways}
         links = {way.end: link for way, (_, link) in fits.items()}
         parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
-        blueprint = Blueprint(task, *parts, recipe.codecs, recipe.refiner, links, windows)
+        blueprint = Blueprint(
+            task, *parts, recipe.codecs, recipe.refiner, recipe.guide, recipe.fuses, links, windows
+        )
         translator = Translator(blueprint, codecs)
     for way, (anchor, _) in fits.items():
         translator.bridge(way).anchor = anchor

@@ -149,7 +149,7 @@ class Trainer:
 
     def settle(self) -> None:
         """Where nothing has been validated, the latest average is the best there is."""
-        for way in Direction:
+        for way in self.translator.directions:
             if way.label not in self.progress.best_scores:
                 self._keep(way)
 
@@ -174,8 +174,7 @@ class Trainer:
 
     def _keep(self, direction: Direction) -> None:
         self.best.bridge(direction).load_state_dict(self.average.bridge(direction).state_dict())
-        for side in self.best.task.inputs(direction):
-            self.best.codec(side).load_state_dict(self.average.codec(side).state_dict())
+        self.best.codecs.load_state_dict(self.average.codecs.state_dict())
         self.progress.best_steps[direction.label] = self.progress.step
 
     def _record(self, values: dict[str, float]) -> None:

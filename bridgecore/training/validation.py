@@ -23,6 +23,7 @@ from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
 from bridgecore.objectives.cells import nearest
 from bridgecore.objectives.feed import Feed, as_points
+from bridgecore.objectives.fusion import Fusion
 from bridgecore.training.setup import fit_scaling
 
 #: Validation must stay a small part of a short run, so it takes this many values a side at most,
@@ -88,7 +89,7 @@ class Validator:
 
     def __call__(self, translator: Translator) -> dict[Direction, Tensor]:
         """A score for each held-out sample, on the CPU. Empty when nothing is held out."""
-        return {way: self._score(translator, way) for way in Direction if self.batches}
+        return {way: self._score(translator, way) for way in translator.directions if self.batches}
 
     def _score(self, translator: Translator, direction: Direction) -> Tensor:
         batch, unit = self.batches[direction.end], self.units[direction.end]
@@ -98,6 +99,8 @@ class Validator:
         def sample(way: Direction, given: Given) -> Tensor:
             return translator.sample(way, given, self.solver, self.solver.steps, noise)
 
+        if translator.blueprint.fuses:  # there is no true fusion, only its loss
+            return Fusion().error(sample(direction, batch.given(direction)), batch).cpu()
         if self.references:
             given = Given(sample(direction.opposite, batch.given(direction.opposite)))
             outputs = sample(direction, self.batches[direction.start].given(direction))

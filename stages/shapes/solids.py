@@ -1,7 +1,7 @@
 """Solid voxels and views of a mesh, by ray casting in Open3D, which needs no display."""
 
 import itertools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import open3d
@@ -23,7 +23,7 @@ MOSTLY, ODD = 0.5, 0.85
 class Solid:
     def __init__(self, mesh: Mesh) -> None:
         # Workers run side by side, so each keeps to one thread. Its stubs omit NumPy arguments.
-        self.scene: Any = open3d.t.geometry.RaycastingScene(nthreads=1)
+        self.scene = cast(Any, open3d.t.geometry.RaycastingScene(nthreads=1))
         # A hair inside the cube, so that its outermost faces fall in the outermost cells.
         self.vertices = (0.999 * mesh.vertices).astype(np.float32)
         # ShapeNet lists many faces twice, once for each side.

@@ -29,9 +29,7 @@ def test_faces_with_15_pairs(faces, sweep):
 
 
 def test_faces_by_share_of_pairs(faces, sweep):
-    cells, controls = sweep(
-        faces, f"--rho 0,0.1,0.5,1 --method {COMPARED} --time 1m", metrics="lpips"
-    )
+    cells, controls = sweep(faces, f"--rho 0,0.1,0.5,1 --method {COMPARED} --time 1m")
     assert cells["auto", 0].estimate("psnr", 1)[0] > controls["bicubic"]["psnr"]
     for method in COMPARED.split(","):
         assert cells[method, 1].estimate("psnr")[0] > controls["mean target"]["psnr"] + 3

@@ -1,0 +1,33 @@
+"""`dcdb`: the Dynamic Conditional Dual Diffusion Bridge. It restores and fuses at once.
+
+docs/dcdb.md gives our choices where the paper is silent.
+"""
+
+from bridgecore.bridges.guides import Dynamic
+from bridgecore.bridges.predictions import Residual
+from bridgecore.bridges.processes import OrnsteinUhlenbeck
+from bridgecore.bridges.solvers import Posterior
+from bridgecore.data.supervision import Supervision
+from bridgecore.networks import Dual
+from bridgecore.objectives import Fusion, Pairs, Term
+from bridgecore.recipes.sizing import on_gpu
+from bridgecore.training.optimiser import Optimisation
+from bridgecore.training.recipe import Recipe
+
+
+def dcdb(data: Supervision) -> Recipe:
+    gpu = on_gpu()
+    return Recipe(
+        process=OrnsteinUhlenbeck(),
+        prediction=Residual(skip=False),
+        network=Dual(width=96, multipliers=(1, 2, 2, 3))
+        if gpu
+        else Dual(width=40, multipliers=(1, 1.6, 2.4)),
+        # The last step must come late, where the dynamic condition has nearly become the guide.
+        solver=Posterior(steps=2, spacing=7),
+        terms={"pairs": Term(Fusion(), Pairs(), 16 if gpu else 4)},
+        optimiser=Optimisation(lr=4e-3, muon=True, weight_decay=0.05),
+        guide=Dynamic(),
+        directions="forward",
+        crop=256 if gpu else 160,
+    )
