@@ -18,6 +18,10 @@ from bridgecore.codecs import Codecs
 from bridgecore.codecs.base import Codec
 from bridgecore.data.domains import Direction, Task
 from bridgecore.networks.base import Design, Given, Ports
+from bridgecore.pixels import resize
+
+#: An overview decides what is coarser than this many of its pixels.
+OVERVIEW_CELL = 8
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Blueprint:
     links: dict[str, Link]
     #: Per side, the size of the samples that training saw.
     windows: dict[str, tuple[int, ...]]
+    overview: float = 0.0
 
 
 class Translator(nn.Module):
@@ -75,7 +80,22 @@ class Translator(nn.Module):
     ) -> Tensor:
         """From data to data, by way of the latents."""
         bridge = self.bridge(direction)
-        return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
+
+        def translate(given: Given) -> Tensor:
+            return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
+
+        output, size = translate(given), tuple(given.source.shape[2:])
+        if not self.blueprint.overview:
+            return output
+        ratio = self.blueprint.overview * min(self.blueprint.windows[direction.start]) / min(size)
+        if ratio >= 1:
+            return output
+        small = tuple(round(n * ratio) for n in size)
+        guide = None if given.guide is None else resize(given.guide, small)
+        overview = translate(Given(resize(given.source, small), guide))
+        coarse = tuple(max(1, n // OVERVIEW_CELL) for n in overview.shape[2:])
+        change = resize(overview, coarse) - resize(output, coarse)
+        return output + resize(change, tuple(output.shape[2:]))
 
     def mean(self, direction: Direction, given: Given) -> Tensor:
         return self._through(direction, given, self.bridge(direction).mean)

@@ -41,6 +41,8 @@ def customised(base: Recipe, overrides: dict[str, Any], data: Supervision) -> Re
     if (axes := len(spaces["target"].size)) not in recipe.network.axes:
         kind = {0: "vectors", 2: "pictures", 3: "volumes"}[axes]
         raise BridgecoreError(f"network '{recipe.network.name}' does not take {kind}")
+    if recipe.overview and (recipe.overview < 1 or data.task.kind != "image" or codecs.frozen):
+        raise BridgecoreError("overview must be 0, or at least 1 on pictures with no frozen codec")
     if not recipe.phases:
         raise BridgecoreError("phases must name at least one phase")
     return recipe

@@ -30,4 +30,5 @@ def dcdb(data: Supervision) -> Recipe:
         guide=Dynamic(),
         directions="forward",
         crop=256 if gpu else 160,
+        overview=1.5,
     )

@@ -39,6 +39,9 @@ class Recipe:
     refiner: Refiner = field(default_factory=Refiner)
     #: Pictures larger than this train on random windows.
     crop: Count = 128
+    #: A window of open sky says little about its haze. If set, a picture's coarse tones come from a
+    #: second translation, of a copy whose shorter side is this many windows.
+    overview: Annotated[float, Range(0, 100)] = 0.0
     flip: bool = True
     #: The average weighs step n by n to this power (Karras et al., 2024). 16 spans about the
     #: last tenth of the steps so far, however long the run.

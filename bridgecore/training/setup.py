@@ -40,7 +40,15 @@ def create_translator(
         links = {way.end: link for way, (_, link) in fits.items()}
         parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
         blueprint = Blueprint(
-            task, *parts, recipe.codecs, recipe.refiner, recipe.guide, recipe.fuses, links, windows
+            task,
+            *parts,
+            recipe.codecs,
+            recipe.refiner,
+            recipe.guide,
+            recipe.fuses,
+            links,
+            windows,
+            recipe.overview,
         )
         translator = Translator(blueprint, codecs)
     for way, (anchor, _) in fits.items():
