@@ -123,8 +123,8 @@ def test_super_resolution_beats_bicubic(learn, store, blocks, rho):
     ("method", "steps"), [("auto", 200), ("lddbm", 250), ("sdb", 250), ("edm", 300)]
 )
 def test_views_to_voxels_beats_the_mean_shape(learn, store, solids, method, steps):
-    scores, controls, model = learn(store(*solids(600)), method, 1, steps, [4], batch=8)
-    assert scores[4]["iou"] > controls["mean target"]["iou"] + 0.1
+    scores, controls, model = learn(store(*solids(600)), method, 1, steps, [1], batch=8)
+    assert scores[1]["iou"] > controls["mean target"]["iou"] + 0.1
     assert not any("collapsed" in note for note in model.lineage["notes"])
 
 

@@ -37,7 +37,13 @@ class Codecs:
 
     def create(self, task: Task, windows: dict[str, Size]) -> dict[str, Codec]:
         sides = self._sides(task, windows)
-        return {name: self.of(name).create(side) for name, side in sides.items()}
+        codecs = {name: self.of(name).create(side) for name, side in sides.items()}
+        source, target = (codecs[side] for side in SIDES)
+        alike = self.source == self.target and source.domain.channels == target.domain.channels
+        if task.kind == "image" and alike:
+            # Twins learn similar latents. Without pairs, nothing else would relate the two spaces.
+            source.load_state_dict(dict(target.named_parameters()), strict=False)
+        return codecs
 
     def spaces(self, task: Task, windows: dict[str, Size]) -> dict[str, Space]:
         """Refuses codecs that do not fit the task, or each other."""
