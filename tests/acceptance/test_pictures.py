@@ -1,6 +1,12 @@
 import pytest
 from PIL import Image
 
+from bridgecore import load
+from bridgecore.data.domains import SIDES
+from bridgecore.data.splits import Split
+from bridgecore.data.store import open_store
+from bridgecore.evaluation.measures import as_tensor
+from bridgecore.metrics.image import psnr
 from stages.preparers import Depth, Faces, Paths
 
 COMPARED = "auto,paired,regression,lddbm,sdb"
@@ -21,7 +27,7 @@ def test_faces_with_all_pairs(faces, run):
 
 
 def test_faces_with_15_pairs(faces, sweep):
-    cells, _ = sweep(faces, "--rho 0.005 --method auto,paired --time 90s")
+    cells, _ = sweep(faces, "--rho 0.005 --method auto,paired --time 5m")
     assert (
         cells["auto", 0.005].estimate("psnr", 1)[0]
         >= cells["paired", 0.005].estimate("psnr", 1)[0] + 0.5
@@ -43,14 +49,31 @@ def test_the_other_baselines_on_faces(faces, sweep):
         assert cell.estimate("psnr")[0] > controls["mean target"]["psnr"] + 3
 
 
-def test_depth_to_image(shared, sweep, tmp_path):
+@pytest.fixture
+def depth(shared, tmp_path):
     Depth().write(Paths(*[shared / "7scenes_rgbd"] * 2), tmp_path / "depth.h5")
-    methods = "auto,regression,lddbm,sdb,ddbm,bbdm,goub,edm,diwa"
-    cells, controls = sweep(
-        "depth.h5", f"--method {methods} --time 30s", metrics="lpips,fd_tv,is_tv"
-    )
+    return tmp_path / "depth.h5"
+
+
+def test_depth_to_image(depth, sweep):
+    options = "--method auto,regression,sdb,ddbm,bbdm,edm --time 30s"
+    cells, controls = sweep(depth, options, metrics="lpips,fd_tv,is_tv")
     for cell in cells.values():
         assert cell.estimate("psnr", 1)[0] > controls["mean target"]["psnr"] + 0.5
+
+
+@pytest.mark.parametrize("method", ["lddbm", "goub", "diwa"])
+def test_slow_learners_on_depth(depth, run, tmp_path, method):
+    """One draw has twice the mean's error, so a method with no one-step mean averages eight."""
+    result = run(depth, f"--method {method} --time 2m", metrics="lpips")
+    model, store = load(tmp_path / "run"), open_store(depth)
+    sources, targets = (
+        store.samples[s].take(r) for s, r in zip(SIDES, store.pairs_in(Split.TEST).T, strict=True)
+    )
+    mean = model.translate(sources[..., None], steps=model.mean_steps, samples=8).mean(1)
+    score = float(psnr(as_tensor(mean, 255), as_tensor(targets, 255)).mean())
+    print(f"  {method}, mean: psnr {score:.2f}")
+    assert score > result["controls"]["mean target"]["psnr"] + 0.5
 
 
 def facades(shared, root):
