@@ -17,6 +17,7 @@ from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.networks import DTDiT
 from bridgecore.networks.base import Ports
+from bridgecore.networks.layers import convolution
 from bridgecore.objectives.feed import plan_windows
 from bridgecore.objectives.latent import info_nce
 from bridgecore.recipes import METHODS, resolve
@@ -243,3 +244,18 @@ def test_a_pretrained_codec_encodes_once_and_travels_with_the_model(
     pickled = wanted.overrides | {"codec.model": str(tmp_path / "pickled")}
     with pytest.raises(bridgecore.BridgecoreError, match="cannot be loaded"):
         train(data, tmp_path / "third", Request(overrides=pickled))
+
+
+@pytest.mark.parametrize("resolution", [8, 16, 32])
+def test_bfloat16_gradients_are_right_on_small_grids(resolution):
+    torch.manual_seed(0)
+    domain = Domain("bool", (resolution,) * 3)
+    codec = codecs_for(Codecs(*[VoxelAutoencoder(16, light=True)] * 2), domain, domain)["target"]
+    layer, grids = convolution(3, 64, 64, 3), torch.randn(16, 1, *domain.shape).sign()
+    weights, gradients = [p for p in (*codec.parameters(), layer.weight) if p.ndim > 1], []
+    for fast in (False, True):
+        with torch.autocast("cpu", enabled=fast):
+            loss = (codec.decode(layer(codec.encode(grids)), domain.shape) * grids).sum()
+        gradients.append(torch.autograd.grad(loss, weights))
+    for exact, fast in zip(*gradients, strict=True):
+        assert (fast - exact).norm() < 0.1 * exact.norm()

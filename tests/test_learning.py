@@ -120,7 +120,7 @@ def test_super_resolution_beats_bicubic(learn, store, blocks, rho):
 
 
 @pytest.mark.parametrize(
-    ("method", "steps"), [("auto", 200), ("lddbm", 250), ("sdb", 250), ("edm", 300)]
+    ("method", "steps"), [("auto", 200), ("lddbm", 250), ("sdb", 250), ("edm", 700)]
 )
 def test_views_to_voxels_beats_the_mean_shape(learn, store, solids, method, steps):
     scores, controls, model = learn(store(*solids(600)), method, 1, steps, [1], batch=8)

@@ -14,8 +14,18 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def convolution(axes: int, given: int, wanted: int, reach: int = 1, stride: int = 1) -> nn.Module:
     """It divides the size by `stride`. Channels lie last in memory, which is the fast layout."""
-    kind = nn.Conv2d if axes == 2 else nn.Conv3d
+    kind = nn.Conv2d if axes == 2 else _Conv3d
     return channels_last(kind(given, wanted, reach, stride, (reach - stride) // 2), axes)
+
+
+class _Conv3d(nn.Conv3d):
+    """In bfloat16 on a CPU, torch 2.14 gets the weight's gradient wrong on a padded grid of 2."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cuda or not self.padding[0] or min(input.shape[2:]) > 2 * self.stride[0]:
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float())
 
 
 def channels_last(module: Module, axes: int) -> Module:
