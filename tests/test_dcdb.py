@@ -197,4 +197,4 @@ def test_dcdb_takes_any_three_folders_and_needs_the_third(blocks, folder, cli, r
         data,
     )
     cli(*command)
-    assert "Qabf" in cli("report", tmp_path / "run")
+    assert "CC on the test split" in cli("report", tmp_path / "run")

@@ -8,6 +8,7 @@ from bridgecore.evaluation.previews import png
 from bridgecore.experiments.results import Cell
 from bridgecore.metrics.catalogue import METRICS
 
+LEVEL_STYLES = ("--", ":", "-.", (0, (8, 2)), "-")
 LOGARITHMIC = ("swd", "mse")
 
 
@@ -39,7 +40,7 @@ def against_pairs(
             if points:
                 x, y, half = zip(*points, strict=True)
                 legend[method] = axes.errorbar(x, y, half, fmt="o-", color=f"C{number}", capsize=3)
-        for (name, scores), style in zip(controls.items(), cycle(("--", ":", "-."))):
+        for (name, scores), style in zip(controls.items(), cycle(LEVEL_STYLES)):
             if metric in scores and (name != "mean target" or len(controls) < 3):
                 legend[name] = axes.axhline(scores[metric], color="grey", linestyle=style)
         axes.set_xticks(range(len(shares)), [f"{rho:g}\n({pairs:,})" for rho, pairs in shares])
@@ -50,7 +51,7 @@ def against_pairs(
         )
         if metric in LOGARITHMIC and axes.dataLim.y0 > 0:
             axes.set_yscale("log")
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False)
     return png(figure)
 
 

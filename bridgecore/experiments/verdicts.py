@@ -18,9 +18,7 @@ def headline(results: Results) -> tuple[str, int | None]:
     """
     available = next(iter(results.cells()[0].first.scores.values()))
     metric = next(
-        name
-        for name in ("accuracy", "qabf", "psnr", "iou", "mse", "swd", "nna")
-        if name in available
+        name for name in ("accuracy", "cc", "psnr", "iou", "mse", "swd", "nna") if name in available
     )
     return metric, 1 if metric in AGAINST_THE_TRUTH else None
 
