@@ -5,7 +5,7 @@ BIN := .venv/bin
 # DVC's stages find their Python on PATH.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: repro setup test lint acceptance
+.PHONY: repro setup test lint acceptance operations bench up down
 
 repro: setup
 	$(BIN)/python -m stages check
@@ -18,6 +18,15 @@ test: setup
 
 acceptance: setup
 	$(BIN)/pytest -s tests/acceptance
+
+operations: setup
+	$(BIN)/pytest -s tests/operations
+
+bench: setup
+	$(BIN)/bridgecore bench
+
+up down: setup
+	$(BIN)/python -m infra $@
 
 lint: setup
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ stages:
         - stages/hazing.py
         - stages/preparers.py
         - stages/shapes
+        - stages/sonar
       params:
         - data.${key}
         - tasks.${key}.prepare
@@ -45,11 +46,9 @@ stages:
       outs:
         - out/${key}/evaluation
       metrics:
-        - out/${key}/metrics.json:
-            cache: false
+        - out/${key}/metrics.json
       plots:
         - out/${key}/by_rho.csv:
-            cache: false
             template: stages/by_rho.vega.json
 
   report:

@@ -8,10 +8,21 @@ data:
   # shapes: {train: datasets/ModelNet10, test: datasets/ModelNet10}
   # depth: {train: datasets/7scenes, test: datasets/7scenes}
   # haze: {train: datasets/RoadScene, test: datasets/RoadScene}
+  # sonar: {train: datasets/dives, test: datasets/dives}
+  # sonar_simulated: {train: stages/sonar, test: stages/sonar}
   # faces_paper: {train: datasets/ffhq, test: datasets/celeba_hq}
   # shapes_paper: {train: datasets/ShapeNet, test: datasets/ShapeNet}
   # depth_paper: {train: datasets/7scenes, test: datasets/7scenes}
   # own: {train: datasets/own, test: datasets/own}
+
+# An existing Ray cluster's HOST:PORT, and each trial's share of a GPU. Unset, a local one starts.
+cluster: {address: null, gpus: null}
+
+# Prefect deployments, which `make up` or `python -m flows.deploy` creates. See docs/operations.md.
+schedules:
+  nightly: {flow: retrain, task: photos, cron: "0 2 * * *"}
+  weekly-pairs: {flow: rho-sweep, task: synthetic, rho: [0, 0.001, 0.01, 0.1, 1], cron: "0 4 * * 6"}
+  monthly-search: {flow: search, task: synthetic, cron: "0 4 1 * *"}
 
 # How each task is prepared and swept. docs/pipeline.md lists every key.
 tasks:
@@ -26,6 +37,11 @@ tasks:
       seeds: 2
       steps: 1500             # each trial's budget; or `time: 30s`
       grid: {}                # recipe keys to search, such as {optimiser: {lr: [0.001, 0.003]}}
+    search:                   # for the search flow, which writes its winners to `sweep.tuned`
+      trials: 12
+      space:
+        optimiser.lr: {low: 0.001, high: 0.03, log: true}
+        network.width: [64, 128, 256]
 
   photos:                     # 4× super-resolution of scikit-image's photographs
     prepare:
@@ -80,6 +96,39 @@ tasks:
       presets:                # methods with settings of their own
         static: {method: dcdb, set: {guide: static}}
         goub: {method: goub, set: {guide: unused, directions: forward}}
+
+  sonar:                      # recorded sonar and camera frames, both ways
+    prepare:
+      name: sonar
+      sonar: sonar
+      camera: camera
+      pairs: time             # time, name, none, or a CSV file
+      tolerance: 0.1          # seconds
+      fan: null               # fitted; or {polar: true}, or {apex: [0.5, 1], aperture: 60, range: [0, 1]}
+      size: 64
+    sweep:
+      methods: [darb, auto]
+      time: 6m
+    metrics: [lpips]
+
+  sonar_simulated:            # DARB, its baselines and its ablations, on simulated scenes
+    prepare:
+      name: sonar-simulator
+      scenes: 2000
+      size: 64                # 256 on a GPU
+    sweep:
+      methods: [darb, darb-forward, darb-reverse, bibbdm, bdbm, bbdm-forward, bbdm-reverse, ot-cfm,
+        no-pathways, no-realism, fixed-realism]
+      time: 6m
+      presets:
+        darb-forward: {method: darb, set: {directions: forward}}
+        darb-reverse: {method: darb, set: {directions: reverse}}
+        bbdm-forward: {method: bbdm, set: {directions: forward}}
+        bbdm-reverse: {method: bbdm, set: {directions: reverse}}
+        no-pathways: {method: darb, set: {network.pathways: false}}
+        no-realism: {method: darb, set: {terms.pairs.realism: none}}
+        fixed-realism: {method: darb, set: {terms.pairs.realism: fixed}}
+    metrics: [lpips, fd_tv]
 
   own:                        # your own folders or .npy arrays, inside `data.own`
     prepare:

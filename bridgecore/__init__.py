@@ -1,20 +1,22 @@
 """Learn a translation between two kinds of data from all, a few or no matched pairs."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bridgecore.errors import BridgecoreError
 
 if TYPE_CHECKING:
+    from bridgecore.api import evaluate, prepare, train
     from bridgecore.model.model import Model
 
-__all__ = ["BridgecoreError", "load"]
+__all__ = ["BridgecoreError", "Model", "evaluate", "load", "prepare", "train"]
 __version__ = "0.1.0"
 
 
 def load(model: str | os.PathLike[str]) -> "Model":
-    """Open a run folder, or a registry URI such as `models:/faces@champion`."""
+    """Open a run folder, a sweep's winner, or a registry URI such as `models:/faces@champion`."""
     # Imported here, so that importing the package costs neither PyTorch nor MLflow.
     if str(model).startswith("models:/"):
         from bridgecore.experiments.registry import fetch
@@ -22,4 +24,16 @@ def load(model: str | os.PathLike[str]) -> "Model":
         return fetch(str(model))
     from bridgecore.model.model import Model
 
-    return Model.open(Path(model).expanduser())
+    if ((path := Path(model).expanduser()) / "sweep.json").is_file():
+        from bridgecore.experiments.trials import Manifest
+
+        path = Manifest.read(path).winning_run(path)
+    return Model.open(path)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'bridgecore' has no attribute '{name}'")
+        return getattr(import_module("bridgecore.api"), name)

@@ -2,7 +2,9 @@
 
 import platform
 
+import numpy as np
 import torch
+from torch import Tensor
 
 
 def pick_device() -> torch.device:
@@ -14,6 +16,17 @@ def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy on the device. From pinned memory, the host need not wait for it."""
+    tensor = torch.from_numpy(np.array(array, order="C"))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def room_for_data(device: torch.device) -> int:
+    """Bytes of samples that may live on the device. On a CPU they stay mapped from their file."""
+    return torch.cuda.mem_get_info(device)[0] // 8 if device.type == "cuda" else 0
 
 
 def describe_hardware(device: torch.device) -> str:

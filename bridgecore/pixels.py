@@ -19,6 +19,11 @@ def luma(batch: Tensor) -> Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
+def with_channels(batch: Tensor, count: int) -> Tensor:
+    """The pictures themselves if they have this many channels, and otherwise their brightness."""
+    return batch if batch.shape[1] == count else luma(batch).expand(-1, count, -1, -1)
+
+
 def blur(values: Tensor, taps: list[float]) -> Tensor:
     """Filter both axes, inside the picture."""
     # Shifted sums, since convolution in double precision is several times slower.

@@ -3,16 +3,19 @@
 import copy
 import dataclasses
 import math
+import os
 import re
 import types
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from bridgecore.errors import BridgecoreError, unknown
 
 T = TypeVar("T")
+PLUGINS = "BRIDGECORE_PLUGINS"
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,22 @@ def convert(kind: Any, value: Any, where: str) -> Any:
         options = {"name": value} if isinstance(value, str) else dict(_mapping(value, where))
         name = str(options.pop("name", ""))
         if name not in kind.table:
+            _import_plugins()
+        if name not in kind.table:
             raise unknown(where, name, kind.table)
         return _record(kind.table[name], options, where)
     if dataclasses.is_dataclass(kind):
         return _record(kind, _mapping(value, where), where)
     return _scalar(kind, value, where)
+
+
+def _import_plugins() -> None:
+    """The user's own parts. A model file never says what to import, so opening one runs no code."""
+    for module in os.environ.get(PLUGINS, "").replace(",", " ").split():
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            raise BridgecoreError(f"{PLUGINS}: {error}; is its folder on PYTHONPATH?") from error
 
 
 def _record(kind: Any, values: Mapping[str, Any], where: str) -> Any:

@@ -1,37 +1,42 @@
-"""The pipeline's sweep stage: `python -m flows.sweep TASK`."""
+"""The pipeline's sweep stage, `python -m flows.sweep TASK`, and the scheduled ρ sweep."""
 
 import sys
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
-from prefect import flow, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow, get_run_logger
 
 from bridgecore.cli.main import plain_errors
+from bridgecore.cli.report import report
 from bridgecore.data.store import open_store
-from bridgecore.errors import BridgecoreError
 from bridgecore.experiments.sweep import prune, run_sweep
-from bridgecore.experiments.trials import plan_trials
+from bridgecore.experiments.trials import Manifest, plan_trials
+from flows.steps import link, project_lock, repro, retried
 from stages.params import Outputs, read_params
 
 
-def _is_transient(task: Any, run: Any, state: Any) -> bool:
-    """A retry resumes the sweep. It cannot mend what only the user can."""
-    return not isinstance(state.result(raise_on_failure=False), BridgecoreError)
+@retried
+def tune(task: str, out: Path, rho: tuple[float, ...] = ()) -> None:
+    params = read_params()
+    wanted = params.task(task).sweep
+    wanted, say = replace(wanted, rho=rho or wanted.rho), get_run_logger().info
+    prune(run_sweep(wanted, Outputs(task).data, out, task, say, params.cluster), out)
 
 
-# Prefect's cache could reuse a result for other data. DVC decides what is up to date.
-@task(retries=2, retry_condition_fn=_is_transient, cache_policy=NO_CACHE)
-def tune(name: str) -> list[str]:
-    outputs, say = Outputs(name), get_run_logger().info
-    manifest = run_sweep(read_params().task(name).sweep, outputs.data, outputs.sweep, name, say)
-    prune(manifest, outputs.sweep)
-    return [winner.uri for winner in manifest.winners]
+@flow(name="sweep", flow_run_name="{task}")
+def sweep(task: str) -> None:
+    tune(task, Outputs(task).sweep)
 
 
-@flow(name="sweep", flow_run_name="{name}")
-def sweep(name: str) -> list[str]:
-    """Sweep one task of `params.yaml`. Returns the registered models."""
-    return tune(name)
+@flow(name="rho-sweep", flow_run_name="{task}", log_prints=True)
+def rho_sweep(task: str, rho: tuple[float, ...] = ()) -> None:
+    """Measure what more pairs are worth, on the data as it is now."""
+    out = Outputs(task).rho_sweep
+    with project_lock():
+        repro(f"prepare@{task}")
+        tune(task, out, rho)
+        retried(report)(out, metrics=read_params().task(task).metrics)
+        link(Manifest.read(out).run, out / "report.html")
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ import argparse
 
 from bridgecore.cli.main import plain_errors
 from bridgecore.cli.prepare import summarise
+from bridgecore.experiments.measuring import measure
 from bridgecore.experiments.report import write_report
-from bridgecore.experiments.results import measure, write_summary
+from bridgecore.experiments.results import write_summary
 from stages.params import Outputs, read_params
 
 

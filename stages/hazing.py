@@ -1,6 +1,5 @@
 """The `haze` preparer: hazy sources, infrared guides and clean targets."""
 
-import csv
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,9 +8,10 @@ from tqdm import tqdm
 
 from bridgecore.data.domains import Task, cast
 from bridgecore.data.haze import CLEAR, Haze
+from bridgecore.data.options import Preparation, child
 from bridgecore.data.pairing import Index
 from bridgecore.data.pictures import readings
-from bridgecore.data.prepare import Preparation, prepare
+from bridgecore.data.prepare import prepare
 from bridgecore.data.readers import open_collection, read_sample
 from bridgecore.data.samples import Samples, spooled
 from bridgecore.data.splits import Split
@@ -45,9 +45,9 @@ class Hazing(Preparer, name="haze"):
     def write(self, paths: Paths, out: Path) -> Store:
         check_replaceable(out)
         # MSRS has a level of train and test folders.
-        train = _child(paths.train, "train") or paths.train
-        test = paths.separate_test or _child(paths.train, "test")
-        test = test and (_child(test, "test") or test)
+        train = child(paths.train, "train") or paths.train
+        test = paths.separate_test or child(paths.train, "test")
+        test = test and (child(test, "test") or test)
         with scratch(out) as folder:
             clean = self._clean(train, test, folder)
             depth = self._depth(clean, train, test, folder) if self.depth else None
@@ -64,15 +64,9 @@ class Hazing(Preparer, name="haze"):
         """The clean pictures on both sides, checked and split like any user's."""
         visible, infrared = _folders(train)
         test_visible, test_infrared = _folders(test) if test else (None, None)
-        names = open_collection(visible).names
-        block, groups = self.block or max(5, len(names) // 40), folder / "scenes.csv"
-        with groups.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(
-                [("name", "group"), *((n, at // block) for at, n in enumerate(names))]
-            )
         options = Preparation(
             *(visible, visible, "name", infrared, test_visible, test_visible, test_infrared),
-            group=str(train / self.group if self.group else groups),
+            group=str(train / self.group if self.group else self.block or "sequence"),
             seed=self.seed,
         )
         store = prepare(options, folder / "clean.h5")[0]
@@ -151,13 +145,9 @@ class Hazing(Preparer, name="haze"):
         )
 
 
-def _child(root: Path, name: str) -> Path | None:
-    return next((path for path in sorted(root.glob("*/")) if path.name.lower() == name), None)
-
-
 def _folders(root: Path) -> tuple[Path, Path]:
     for names in LAYOUTS:
-        visible, infrared = (_child(root, name) for name in names)
+        visible, infrared = (child(root, name) for name in names)
         if visible and infrared:
             return visible, infrared
     raise BridgecoreError(

@@ -1,21 +1,21 @@
 """One preparer per kind of task. Each turns a task's data paths into a store."""
 
-import csv
-import re
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
+from bridgecore.data.groups import is_rule
+from bridgecore.data.options import Preparation
 from bridgecore.data.pairing import KINDS
-from bridgecore.data.pictures import SUFFIXES, Size
-from bridgecore.data.prepare import Preparation, Side, prepare
-from bridgecore.data.readers import list_files
+from bridgecore.data.pictures import Size
+from bridgecore.data.prepare import prepare
 from bridgecore.data.store import Store, write_store
 from bridgecore.data.synthetic import Synthetic
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import scratch
-from bridgecore.settings import Choice, Count, Seed
+from bridgecore.settings import Choice, Seed
 from stages import photos
 
 
@@ -28,6 +28,26 @@ class Paths:
     @property
     def separate_test(self) -> Path | None:
         return None if self.test == self.train else self.test
+
+    def around(self, options: Preparation) -> Preparation:
+        """Options whose paths are relative to `train` and `test`, with those put in front."""
+        train, test, target, guide = self.train, self.separate_test, options.target, options.guide
+        pairs, group = options.pairs, options.group
+
+        def within(path: Path | None) -> Path | None:
+            return path and train / path
+
+        return replace(
+            options,
+            source=train / options.source,
+            target=within(target),
+            guide=within(guide),
+            pairs=pairs if pairs in KINDS else str(train / pairs),
+            group=group and (group if is_rule(group) else str(train / group)),
+            test_source=test / options.source if test else within(options.test_source),
+            test_target=target and test / target if test else within(options.test_target),
+            test_guide=guide and test / guide if test else within(options.test_guide),
+        )
 
 
 class Preparer(Choice):
@@ -96,7 +116,7 @@ class Faces(Preparer, name="faces"):
                 f" {paths.train.name} and tested on {paths.test.name}."
             ),
         )
-        return _prepared(options, out)
+        return prepared(options, out)
 
 
 def _originals(folder: Path) -> Path:
@@ -114,108 +134,44 @@ class Depth(Preparer, name="depth"):
     depth: str = "*.depth.png"
     image: str = "*.color.*"
     size: Size = 64
-    #: Neighbouring frames are near copies, so each folder stays in one split. With fewer than ten
-    #: folders, runs of this many frames do.
-    block: Count = 5
+    #: Neighbouring frames are near copies.
+    group: str = "sequence"
     seed: Seed = 0
 
     def write(self, paths: Paths, out: Path) -> Store:
-        pairs = self._pairs(paths.train)
-        folders = [str(PurePosixPath(key).parent) for key in pairs]
-        few = len(set(folders)) < 10
-        groups = [f"{name}/{at // self.block * few}" for at, name in enumerate(folders)]
-        tables = {
-            "pairs": [("source", "target"), *pairs.values()],
-            "groups": [
-                ("name", "group"),
-                *zip((d for d, _ in pairs.values()), groups, strict=True),
-            ],
-        }
-        if test := paths.separate_test:
-            tables["test"] = [("source", "target"), *self._pairs(test).values()]
-        with scratch(out) as folder:
-            for name, rows in tables.items():
-                with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-                    csv.writer(file).writerows(rows)
-            options = Preparation(
-                paths.train,
-                paths.train,
-                str(folder / "pairs.csv"),
-                test_source=test,
-                test_target=test,
-                test_pairs=str(folder / "test.csv") if test else None,
-                size=self.size,
-                group=str(folder / "groups.csv"),
-                seed=self.seed,
-                origin=f"Depth to image at {self.size}², from {paths.train.name}.",
-                depth="source",
-                source_files=self.depth,
-                target_files=self.image,
-            )
-            return _prepared(options, out)
-
-    def _pairs(self, root: Path) -> dict[str, tuple[str, str]]:
-        def by_key(pattern: str) -> dict[str, str]:
-            regex = "(.*/)?" + "([^/]*)".join(map(re.escape, pattern.split("*")))
-            matches = (re.fullmatch(regex, name) for name in list_files(root, SUFFIXES | {".npy"}))
-            # A final * stands for the suffix, which may differ.
-            last = -1 if pattern.endswith(".*") else None
-            return {"".join(each.groups("")[:last]): each[0] for each in matches if each}
-
-        depths, images = by_key(self.depth), by_key(self.image)
-        if not (
-            pairs := {key: (name, images[key]) for key, name in depths.items() if key in images}
-        ):
-            raise BridgecoreError(
-                f"{root}: no file like '{self.depth}' has one like '{self.image}'"
-            )
-        return pairs
+        options = Preparation(
+            *(Path(), Path(), "name"),
+            size=self.size,
+            group=self.group,
+            seed=self.seed,
+            origin=f"Depth to image at {self.size}², from {paths.train.name}.",
+            depth="source",
+            source_files=self.depth,
+            target_files=self.image,
+        )
+        return prepared(paths.around(options), out)
 
 
 @dataclass(frozen=True)
-class Folders(Preparer, name="folders"):
+class Folders(Preparation, Preparer, name="folders"):
     """A user's own data. Paths are relative to the task's `train` and `test` folders."""
 
-    source: Path
-    target: Path
-    pairs: str
-    guide: Path | None = None
-    size: Size | None = None
-    source_size: Size | None = None
-    group: str | None = None
-    views: Side | None = None
-    depth: Side | None = None
-    skip_bad: bool = False
-    seed: Seed = 0
-
     def write(self, paths: Paths, out: Path) -> Store:
-        def within(folder: Path | None, name: Path | None) -> Path | None:
-            return folder / name if folder and name else None
-
-        def rule(text: str) -> str:
-            return text if text in (*KINDS, "folder") else str(paths.train / text)
-
-        options = Preparation(
-            paths.train / self.source,
-            paths.train / self.target,
-            rule(self.pairs),
-            within(paths.train, self.guide),
-            within(paths.separate_test, self.source),
-            within(paths.separate_test, self.target),
-            within(paths.separate_test, self.guide),
-            size=self.size,
-            source_size=self.source_size,
-            group=self.group and rule(self.group),
-            views=self.views,
-            depth=self.depth,
-            skip_bad=self.skip_bad,
-            seed=self.seed,
-        )
-        return _prepared(options, out)
+        return prepared(paths.around(self), out)
 
 
-def _prepared(options: Preparation, out: Path) -> Store:
+def prepared(options: Preparation, out: Path) -> Store:
     store, skipped = prepare(options, out)
     for problem in skipped:
         print(f"skipped {problem}")
     return store
+
+
+def require_open3d() -> None:
+    try:
+        import_module("open3d")
+    except ImportError as error:
+        raise BridgecoreError(
+            f"ray casting needs Open3D ({error}); on Debian, install libusb-1.0-0 libgl1 libegl1"
+            " libx11-6 libudev1 libidn2-0"
+        ) from error

@@ -9,6 +9,7 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
+import bridgecore.experiments  # noqa: F401  (switches telemetry off before any test imports MLflow)
 from bridgecore.cli.main import main
 from bridgecore.data.rendering import render_voxels, ring
 from bridgecore.data.store import write_store
@@ -20,7 +21,7 @@ settings.load_profile("quick")
 # Small models gain nothing from threads, and suffer badly when the machine is busy.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
-for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
+for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 

@@ -12,7 +12,8 @@ import bridgecore
 from bridgecore.codecs import Blocks, Codecs, MultiView, Slices, VoxelAutoencoder, Wavelet
 from bridgecore.codecs.pretrained import FrozenCodec
 from bridgecore.data.domains import Direction, Domain, Task
-from bridgecore.data.prepare import Preparation, prepare
+from bridgecore.data.options import Preparation
+from bridgecore.data.prepare import prepare
 from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.networks import DTDiT
@@ -111,7 +112,8 @@ def test_info_nce_is_the_symmetric_cross_entropy():
 def test_which_parts_each_term_trains(trainer, method, term, direction, reached):
     """No bridge loss may reach the encoder of its own target, which would reward collapse."""
     trainer, found = trainer(method), set()
-    trainer.recipe.active_terms[term].losses(trainer.context())[Direction[direction]].backward()
+    step, way, term = trainer.context(), Direction[direction], trainer.recipe.active_terms[term]
+    term.objective.loss(step, way, term.coupling.draw(step, way, term.batch)).mean().backward()
     for name, parameter in trainer.translator.named_parameters():
         group, side, part, *_ = name.split(".")
         if parameter.grad is not None:

@@ -6,7 +6,8 @@ import torch
 
 import bridgecore
 from bridgecore.data.domains import Direction
-from bridgecore.data.prepare import Preparation, prepare
+from bridgecore.data.options import Preparation
+from bridgecore.data.prepare import prepare
 from bridgecore.data.store import open_store
 from bridgecore.evaluation.benchmark import Benchmark
 from bridgecore.recipes.launch import train

@@ -76,7 +76,7 @@ def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python):
     assert "accuracy" in dvc("plots", "show", "--json")
     script = """
 import bridgecore
-from bridgecore.experiments.tracking import connect
+from bridgecore.experiments.backend import connect
 print(bridgecore.load("models:/photos@champion").lineage["steps"])
 print(connect(False).search_runs(["1"])[0].data.tags["mlflow.source.git.commit"])
 """

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import bridgecore
+from bridgecore.experiments.backend import connect
 from bridgecore.experiments.results import Results, write_summary
-from bridgecore.experiments.tracking import connect
 from bridgecore.experiments.trials import Manifest
 
 OPTIONS = "--rho 0,1 --method auto,paired --steps 60 --grid optimiser.lr=0.01,1e-5,1e4 --name toy"
@@ -50,7 +50,7 @@ def test_trials_are_nested_runs_with_their_lineage(project):
             continue
         assert float(run.data.params["optimiser.lr"]) in (0.01, 1e-5)
         assert len(client.get_metric_history(run.info.run_id, "loss")) == 60
-        assert "validation.png" in [file.path for file in client.list_artifacts(run.info.run_id)]
+        assert "preview.png" in [file.path for file in client.list_artifacts(run.info.run_id)]
     assert any("'paired' needs pairs" in note for note in manifest.notes)
 
 
@@ -78,9 +78,7 @@ print(json.dumps([served.tolist(), ours.tolist()]))
 
 
 def test_finished_trials_are_neither_trained_nor_registered_again(project, sweep):
-    before = {
-        file: file.stat().st_mtime_ns for file in project.glob("sweep/trials/*/validation.png")
-    }
+    before = {file: file.stat().st_mtime_ns for file in project.glob("sweep/trials/*/preview.png")}
     sweep(project)
     assert len(before) == 6
     assert all(file.stat().st_mtime_ns == time for file, time in before.items())

@@ -13,7 +13,8 @@ from safetensors.torch import load_file
 
 import bridgecore
 from bridgecore.data.domains import Direction
-from bridgecore.data.prepare import Preparation, prepare
+from bridgecore.data.options import Preparation
+from bridgecore.data.prepare import prepare
 from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.recipes import resolve
@@ -150,6 +151,22 @@ def test_divergence_stops_with_the_cause_and_keeps_the_checkpoint(synthetic, tmp
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / CHECKPOINT).values())
 
 
+def test_a_full_disk_leaves_the_last_checkpoint_whole(synthetic, python, tmp_path):
+    request = Request(steps=20)
+    train_until(synthetic(), tmp_path, request, 10)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    script = f"""
+import resource
+from bridgecore.cli.main import main
+resource.setrlimit(resource.RLIMIT_FSIZE, ({len(before[CHECKPOINT]) // 2},) * 2)
+main(["train", {str(synthetic())!r}, "--out", ".", "--steps", "20"])
+"""
+    error = python("-c", script, cwd=tmp_path, check=False).stderr
+    assert error.startswith(f"error: {CHECKPOINT}: could not be written")
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+    assert train(synthetic(), tmp_path, request).step == 20
+
+
 def test_a_run_is_never_mixed_with_another(synthetic, tmp_path, cli, refused):
     run = tmp_path / "run"
     cli("train", synthetic(), "--out", run, "--steps", 2)
@@ -195,7 +212,8 @@ def test_a_handful_of_samples_trains(array, cli, tmp_path, count, pairs):
 def test_each_terms_gradient_reaches_its_own_bridges(synthetic, term, reached):
     data = reveal(open_store(synthetic()), 0.5)
     trainer = Trainer(resolve(Request("sdb"), data), data, 0, torch.device("cpu"))
-    trainer.recipe.terms[term].losses(trainer.context())[Direction.FORWARD].backward()
+    trainer.translator.directions = [Direction.FORWARD]
+    trainer.recipe.terms[term].loss(trainer.context(), term).backward()
     touched = (name for name, p in trainer.translator.named_parameters() if p.grad is not None)
     assert {name.split(".")[1] for name in touched} == reached
 
@@ -218,7 +236,7 @@ def test_the_optimiser_without_muon_is_torchs_adamw():
 @pytest.mark.parametrize("shape", [(32, 100), (100, 32)])
 def test_muon_flattens_the_spectrum(shape):
     matrix = 1e-4 * torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    values = torch.linalg.svdvals(orthogonalised(matrix, torch.float32))
+    values = torch.linalg.svdvals(orthogonalised(matrix[None], torch.float32))
     assert 0.6 < values.min() <= values.max() < 1.25
 
 

@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 import bridgecore
+from bridgecore.data.options import Preparation
 from bridgecore.data.pictures import read_picture
-from bridgecore.data.prepare import Preparation, prepare
+from bridgecore.data.prepare import prepare
 from bridgecore.recipes.launch import train
 from bridgecore.training.runs import Request
 

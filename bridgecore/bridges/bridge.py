@@ -12,7 +12,7 @@ from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver, Walk, rollout
 from bridgecore.networks.base import Given, Network
-from bridgecore.pixels import luma, resize
+from bridgecore.pixels import resize, with_channels
 
 
 class Condition(NamedTuple):
@@ -28,6 +28,7 @@ class Estimate(NamedTuple):
     target: Tensor
     #: The estimate's change per unit of network output. Errors over it are in output units.
     gain: Tensor | float
+    output: Tensor
 
 
 class Bridge(nn.Module):
@@ -62,8 +63,7 @@ class Bridge(nn.Module):
         )
         if given.guide is None or not self.guide.hinted:
             return Condition(anchor, features)
-        guide = given.guide if given.guide.shape[1] == anchor.shape[1] else luma(given.guide)
-        guide = resize(guide, size).expand_as(anchor)
+        guide = resize(with_channels(given.guide, anchor.shape[1]), size)
         return Condition(
             anchor, features, lambda t: self.guide.hint(self.process, guide, anchor, t, noise)
         )
@@ -75,7 +75,8 @@ class Bridge(nn.Module):
         clock = self.prediction.clock(t).reshape(-1).to(state)
         seen = torch.cat([frame.input, condition.hint(t)], 1) if condition.hint else frame.input
         output = self.network(seen, clock, condition.features).to(state.dtype)
-        return Estimate(frame.base + frame.gain * output, frame.gain)
+        terms = (frame.gain * output).chunk(self.prediction.outputs, 1)
+        return Estimate(sum(terms[1:], frame.base + terms[0]), frame.gain, output)
 
     def walk(self, given: Given, noise: Callable[[Tensor], Tensor]) -> Walk:
         """`noise` returns standard noise shaped like its argument."""

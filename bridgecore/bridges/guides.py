@@ -14,6 +14,8 @@ class Guide(Choice):
     #: Whether it is encoded once with the source, and whether each step gets a hint instead.
     encoded: ClassVar[bool] = False
     hinted: ClassVar[bool] = False
+    #: With fewer sampling steps, the network would never see it.
+    fewest_steps: ClassVar[int] = 1
 
     def hint(
         self,
@@ -54,6 +56,7 @@ class Dynamic(Guide, name="dynamic"):
     """
 
     hinted = True
+    fewest_steps = 2
 
     def hint(
         self,

@@ -1,5 +1,6 @@
 """Sources of standard noise. Each returns noise shaped like the tensor it is given."""
 
+import copy
 import hashlib
 import math
 
@@ -33,11 +34,23 @@ class SampleNoise:
         digests = b"".join(hashlib.blake2b(row, digest_size=8, salt=salt).digest() for row in rows)
         self.keys = torch.tensor(np.frombuffer(digests, "<i8"), device=device)[:, None]
         self.drawn = 0
+        self.corner: tuple[float, ...] = (0, 0)
+
+    def at(self, corner: tuple[int, int], size: tuple[int, ...]) -> "SampleNoise":
+        """The same streams from their start, for a tile. Tiles agree where they overlap."""
+        placed = copy.copy(self)
+        placed.drawn, placed.corner = 0, tuple(np.divide(corner, size))
+        return placed
 
     def __call__(self, like: Tensor) -> Tensor:
-        size = like[0].numel()
-        counter = torch.arange(self.drawn, self.drawn + size, device=self.keys.device)
-        self.drawn += size
+        count = like.shape[1] if like.ndim == 4 else like[0].numel()
+        counter = torch.arange(self.drawn, self.drawn + count, device=self.keys.device)
+        self.drawn += count
+        for share, length in (
+            zip(self.corner, like.shape[2:], strict=True) if like.ndim == 4 else ()
+        ):
+            places = torch.arange(length, device=counter.device) + round(share * length)
+            counter = ((counter[:, None] << 21) + places).flatten()
         # SplitMix64. Torch has no unsigned shifts, so the constants are signed and shifts masked.
         bits = self.keys + counter * -0x61C8864680B583EB
         for shift, factor in ((30, -0x40A7B892E31B1A47), (27, -0x6B2FB644ECCEEE15)):

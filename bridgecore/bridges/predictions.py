@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
 from bridgecore.bridges.processes import Weights
@@ -20,6 +21,8 @@ class Frame(NamedTuple):
 class Prediction(Choice):
     #: The largest time at which the output says anything about the target.
     latest: ClassVar[float] = 1.0
+    #: Output values for each of the target's. Their terms are summed.
+    outputs: ClassVar[int] = 1
 
     def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
         """`spread` is the root mean square of target − source on the training data."""
@@ -28,6 +31,14 @@ class Prediction(Choice):
     def clock(self, t: Tensor) -> Tensor:
         """Time as the network sees it, within about [0, 1]."""
         return t
+
+    def aim(self, target: Tensor, source: Tensor, noise: Tensor) -> Tensor | None:
+        """The right output, where the target's estimate does not determine it."""
+        return None
+
+    def facing(self, reverse: bool) -> "Prediction":
+        """This prediction, as one direction reads it."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -56,13 +67,37 @@ class Velocity(Prediction, name="velocity"):
 
 @dataclass(frozen=True)
 class Noise(Prediction, name="noise"):
-    """The output is ε, and the network reads z_t − z_1, as in GOUB."""
+    """The output is ε."""
 
     latest = 0.99
+    #: Whether the network reads z_t − z_1, as in GOUB, or z_t.
+    centred: bool = True
 
     def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
         a, b, c = weights
-        return Frame(state - source, (state - a * source) / b, -c / b)
+        return Frame(state - source if self.centred else state, (state - a * source) / b, -c / b)
+
+
+@dataclass(frozen=True)
+class BothEnds(Prediction, name="both-ends"):
+    """BiBBDM's: the forward source minus the forward target, and ε. They give either end."""
+
+    outputs = 2
+    sign: ClassVar[int] = 1
+
+    def frame(self, state: Tensor, source: Tensor, weights: Weights, spread: float) -> Frame:
+        gains = [-self.sign * weights.source, -weights.noise]
+        return Frame(state, state, torch.cat([g.to(state).expand_as(state) for g in gains], 1))
+
+    def aim(self, target: Tensor, source: Tensor, noise: Tensor) -> Tensor:
+        return torch.cat([self.sign * (source - target), noise], 1)
+
+    def facing(self, reverse: bool) -> Prediction:
+        return _BothEndsReversed() if reverse else self
+
+
+class _BothEndsReversed(BothEnds):
+    sign = -1
 
 
 @dataclass(frozen=True)

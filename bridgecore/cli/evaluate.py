@@ -4,53 +4,26 @@ import json
 from argparse import Namespace
 from typing import Any
 
-import bridgecore
+from bridgecore.api import evaluate
 from bridgecore.cli.tables import print_scores
-from bridgecore.data.domains import Direction
-from bridgecore.data.store import open_store
-from bridgecore.evaluation.benchmark import check_fit
-from bridgecore.evaluation.fusion import benchmark_for
-from bridgecore.metrics.catalogue import METRICS
-from bridgecore.settings import Steps, convert
 
 
 def run(options: Namespace) -> None:
-    steps = convert(list[Steps], options.steps, "steps")
-    model, store = bridgecore.load(options.model), open_store(options.data)
-    check_fit(model, store)
-    direction = Direction.REVERSE if options.reverse else Direction.FORWARD
-    benchmark = benchmark_for(store, model.fuses or options.fuse, direction, options.metrics)
-    scores = benchmark.measure_model(model, steps, options.seed)
-    controls, protocol = benchmark.measure_controls(), benchmark.protocol()
-    ceiling = benchmark.measure_ceiling(model)
-    conditions = {
-        name: {"model": row} | benchmark.controls_by_condition().get(name, {})
-        for name, row in benchmark.model_by_condition(model, options.seed).items()
-    }
+    keys = ("steps", "reverse", "fuse", "metrics", "seed")
+    result = evaluate(options.model, options.data, **{key: getattr(options, key) for key in keys})
     if options.json:
-        used = {name: METRICS[name].protocol for row in scores.values() for name in row}
-        result = {
-            "scores": scores,
-            "default_steps": model.default_steps,
-            "controls": controls,
-            "codec_ceiling": ceiling,
-            "conditions": conditions,
-        }
-        print(
-            json.dumps(
-                result | {"protocol": protocol | {"metrics": used}, "model": model.lineage},
-                indent=2,
-            )
-        )
+        print(json.dumps(result, indent=2))
         return
-    _print_setting(protocol, model.lineage)
-    marks = {model.default_steps: " (default)"}
-    rows = {f"model, {k} step{'s' * (k > 1)}{marks.get(k, '')}": row for k, row in scores.items()}
-    rows |= ({"codec's ceiling": ceiling} if ceiling else {}) | controls
-    rows |= {
-        f"{each}: {name}": row for each, table in conditions.items() for name, row in table.items()
+    _print_setting(result["protocol"], result["model"])
+    marks, ceiling = {result["default_steps"]: " (default)"}, result["codec_ceiling"]
+    rows = {
+        f"model, {k} step{'s' * (k > 1)}{marks.get(k, '')}": row
+        for k, row in result["scores"].items()
     }
-    print_scores(rows, benchmark.unavailable)
+    rows |= ({"codec's ceiling": ceiling} if ceiling else {}) | result["controls"]
+    for condition, table in result["conditions"].items():
+        rows |= {f"{condition}: {name}": row for name, row in table.items()}
+    print_scores(rows, result["protocol"]["unavailable"])
 
 
 def _print_setting(protocol: dict[str, Any], lineage: dict[str, Any]) -> None:

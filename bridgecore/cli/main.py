@@ -8,8 +8,12 @@ from importlib import import_module
 from bridgecore.cli.parser import create_parser
 from bridgecore.errors import BridgecoreError
 
-EXTRAS = dict.fromkeys(("dvc", "mlflow", "open3d", "prefect", "ray", "skimage"), "pipeline")
-EXTRAS["diffusers"] = "pretrained"
+EXTRAS = dict.fromkeys(
+    ("dvc", "mlflow", "open3d", "optuna", "prefect", "ray", "skimage"), "pipeline"
+)
+EXTRAS |= {"diffusers": "pretrained"} | dict.fromkeys(
+    ("onnx", "onnxruntime", "onnxscript"), "export"
+)
 
 
 def main(arguments: list[str] | None = None) -> None:

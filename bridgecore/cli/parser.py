@@ -20,7 +20,7 @@ def create_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"bridgecore {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     everyday = (_demo, _prepare, _train, _translate, _evaluate, _score)
-    for declare in (*everyday, _sweep, _report, _reproduce):
+    for declare in (*everyday, _sweep, _report, _init, _export, _rollback, _bench, _reproduce):
         name, summary = declare.__name__.lstrip("_"), declare.__doc__
         declare(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser
@@ -52,12 +52,28 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 
 def _prepare(parser: argparse.ArgumentParser) -> None:
     """read folders or .npy arrays into a store"""
+    parser.add_argument("--out", type=_path, required=True, metavar="data.h5")
+    _reading(parser)
+
+
+def _init(parser: argparse.ArgumentParser) -> None:
+    """write a DVC project that prepares, trains and reports on your data"""
+    parser.add_argument("folder", type=_path, nargs="?", default=Path(), metavar="DIR")
+    parser.add_argument("--time", default="10m", metavar="10m", help="for the training")
+    _reading(parser)
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--source", type=_path, required=True, metavar="PATH", help="a folder or a .npy of rows")
-    add("--target", type=_path, required=True, metavar="PATH")
+    add("--target", type=_path, metavar="PATH", help="unless --source holds both sides")
     add("--guide", type=_path, metavar="PATH", help="a second input, one per source")
-    add("--pairs", required=True, metavar="name|rows|none|FILE.csv", help="how samples match")
-    add("--out", type=_path, required=True, metavar="data.h5")
+    add(
+        "--pairs",
+        required=True,
+        metavar="name|rows|time|side-by-side|none|FILE.csv",
+        help="how samples match",
+    )
     add("--test-source", type=_path, metavar="PATH", help="without it, a tenth is held out")
     add("--test-target", type=_path, metavar="PATH")
     add("--test-guide", type=_path, metavar="PATH")
@@ -69,7 +85,11 @@ def _prepare(parser: argparse.ArgumentParser) -> None:
     add("--depth", choices=sides, help="this side holds depth, with 0 or 65535 for no reading")
     add("--source-files", default="", metavar="PATTERN", help="such as '*.depth.png'")
     add("--target-files", default="", metavar="PATTERN")
-    add("--group", metavar="folder|FILE", help="keep each group in one split")
+    add("--source-half", choices=("left", "right"), default="left", help="of side-by-side files")
+    add("--tolerance", type=float, default=0.1, metavar="SECONDS", help="for --pairs time")
+    add("--sonar", choices=sides, help="this side holds sonar frames; --size keeps them whole")
+    add("--fan", metavar="polar|X,Y,APERTURE,NEAR,FAR", help="their geometry (default: fitted)")
+    add("--group", metavar="folder|sequence|N|FILE", help="keep each group in one split")
     add("--skip-bad", action="store_true", help="leave out unreadable samples")
     add("--seed", type=int, default=0, metavar="S", help="of the splits and the revealed pairs")
 
@@ -128,7 +148,12 @@ def _translate(parser: argparse.ArgumentParser) -> None:
     add("--out", type=_path, required=True, metavar="OUTPUT")
     add("--guide", type=_path, metavar="PATH")
     add("--steps", type=int, metavar="N", help="1 gives the mean; more draw a sample")
-    add("--samples", type=int, metavar="N", help="draws per input")
+    add("--samples", type=int, metavar="N", help="draws per input, with their mean and spread")
+    add(
+        "--half",
+        choices=("left", "right", "none"),
+        help="of side-by-side files (default: as trained)",
+    )
     add("--size", type=int, metavar="N", help="first crop and resize inputs, as prepare does")
     add("--format", choices=("npy", "binvox", "obj"), help="of voxel grids (default npy)")
 
@@ -159,8 +184,9 @@ def _score(parser: argparse.ArgumentParser) -> None:
         type=_names,
         default=[],
         metavar="psnr,ssim",
-        help="also l1, mse, swd, mmd2, lpips, fid, is, fd_tv, is_tv; for voxels iou, chamfer, nna;"
-        " with --guide cc, psnr, scd, vif, qabf, mi, en, sd, ag, ei, sf, fid, fd_tv",
+        help="also l1, mse, swd, mmd2, histogram, lpips, fid, is, fd_tv, is_tv;"
+        " for voxels iou, chamfer, nna; with --guide cc, psnr, scd, vif, qabf, mi,"
+        " en, sd, ag, ei, sf, fid, fd_tv",
     )
     add("--size", type=int, metavar="N", help="first crop and resize truths, as prepare does")
     add("--guide", type=_path, metavar="PATH", help="score fusions of the truths and these")
@@ -183,6 +209,12 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=A,B",
         help="values to try",
     )
+    add(
+        "--cluster",
+        metavar="ADDRESS",
+        help="an existing Ray cluster (default: RAY_ADDRESS, or local)",
+    )
+    add("--gpus", type=float, metavar="G", help="for each trial, such as 0.25 (default: 1, if any)")
     add("--name", help="of the experiment and the registered model (default: DIR's name)")
     _training(parser)
 
@@ -191,7 +223,35 @@ def _report(parser: argparse.ArgumentParser) -> None:
     """evaluate a run or a sweep, and write DIR/report.html"""
     parser.add_argument("folder", type=_path, metavar="DIR")
     parser.add_argument("--data", type=_path, metavar="data.h5", help="the store, if it has moved")
+    parser.add_argument("--out", type=_path, metavar="DIR", help="write there instead")
     _extra_metrics(parser)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    """write a model as ONNX, and check it against PyTorch"""
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a run folder, or models:/NAME@ALIAS")
+    add("--out", type=_path, required=True, metavar="model.onnx")
+    add("--reverse", action="store_true", help="from target to source")
+    add("--steps", type=int, metavar="N", help="default: the mean; more add a noise input")
+    add("--size", metavar="WxH", help="of input pictures (default: the training window)")
+
+
+def _rollback(parser: argparse.ArgumentParser) -> None:
+    """make a registered model's previous champion the champion again"""
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--to", type=int, metavar="VERSION", help="this version instead")
+
+
+def _bench(parser: argparse.ArgumentParser) -> None:
+    """time every task and interface, beside the papers' way of running them"""
+    add = parser.add_argument
+    add("--only", type=_list, default=[], metavar="translation,metrics", help="these parts alone")
+    add("--tasks", type=_list, default=[], metavar="images,shapes", help="these tasks alone")
+    add("--time", default="30s", metavar="30s", help="to train each task's model")
+    add("--runs", type=_list, default=[], metavar="RUN,RUN", help="translate with these instead")
+    _extra_metrics(parser)
+    add("--out", type=_path, metavar="bench.json", help="keep the figures")
 
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:

@@ -4,23 +4,28 @@ from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
+from bridgecore.experiments.measuring import measure
 from bridgecore.experiments.report import write_report
-from bridgecore.experiments.results import measure
 from bridgecore.experiments.verdicts import against_controls, headline
 from bridgecore.metrics.catalogue import METRICS
 
 
 def run(options: Namespace) -> None:
-    report(options.folder, options.data, options.metrics)
+    report(options.folder, options.data, options.metrics, options.out)
 
 
-def report(folder: Path, data: Path | None = None, metrics: Iterable[str] = ()) -> None:
-    results = measure(folder, folder / "evaluation", data, metrics)
-    write_report(folder / "evaluation", folder / "report.html")
+def report(
+    folder: Path, data: Path | None = None, metrics: Iterable[str] = (), out: Path | None = None
+) -> None:
+    out = out or folder
+    results = measure(folder, out / "evaluation", data, metrics)
+    write_report(out / "evaluation", out / "report.html")
     simulated = ", simulated data" * results.protocol["simulated"]
-    print(f"{METRICS[headline(results)[0]].title} on the test split{simulated}:")
-    for line in against_controls(results):
-        print(f"  {line}")
+    for part in results.directions:
+        way = f", {part.protocol['direction']}" * bool(results.reverse)
+        print(f"{METRICS[headline(part)[0]].title} on the test split{way}{simulated}:")
+        for line in against_controls(part):
+            print(f"  {line}")
     for name, cause in results.protocol["unavailable"].items():
         print(f"{METRICS[name].title}: unavailable: {cause}")
-    print(f"wrote {folder / 'report.html'}")
+    print(f"wrote {out / 'report.html'}")

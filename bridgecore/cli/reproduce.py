@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from bridgecore.experiments.reproduction import reproduce
+from bridgecore.bench.reproduction import reproduce
 from bridgecore.settings import Count, convert
 
 

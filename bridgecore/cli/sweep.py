@@ -2,7 +2,9 @@
 
 import re
 from argparse import Namespace
+from functools import partial
 
+from bridgecore.experiments.cluster import Cluster
 from bridgecore.experiments.sweep import run_sweep
 from bridgecore.experiments.trials import Sweep
 from bridgecore.settings import build
@@ -14,5 +16,8 @@ def run(options: Namespace) -> None:
     }
     values |= {"methods": options.method, "set": dict(options.set), "grid": dict(options.grid)}
     name = options.name or re.sub(r"[^\w.-]+", "-", options.out.resolve().name).lstrip(".-")
-    run_sweep(build(Sweep, values), options.data, options.out, name)
+    cluster = build(Cluster, {"address": options.cluster, "gpus": options.gpus})
+    run_sweep(
+        build(Sweep, values), options.data, options.out, name, partial(print, flush=True), cluster
+    )
     print(f"next: bridgecore report {options.out}")

@@ -9,7 +9,8 @@ from typing import Never
 
 from tqdm import tqdm
 
-from bridgecore.recipes.launch import train
+from bridgecore import ranks
+from bridgecore.api import PREVIEW, train_with_previews
 from bridgecore.settings import build, seconds
 from bridgecore.training.runs import Request
 from bridgecore.training.trainer import Trainer
@@ -26,11 +27,16 @@ def run(options: Namespace) -> None:
     # The step in flight finishes and is saved, so nothing is lost.
     before = {s: signal.signal(s, lambda *_: stop.set()) for s in (signal.SIGINT, signal.SIGTERM)}
     try:
-        progress = train(options.data, options.out, request, display, stop)
+        with ranks.joined():
+            leader = ranks.rank() == 0
+            watch = display if leader else lambda trainer: None
+            progress = train_with_previews(options.data, options.out, request, watch, stop)
     finally:
         display.close()
         for number, handler in before.items():
             signal.signal(number, handler)
+    if not leader:
+        return
     if progress.share < 1:
         print(
             f"stopped at step {progress.step:,}; the model is usable, and this command resumes it"
@@ -44,6 +50,10 @@ def run(options: Namespace) -> None:
         print(
             f"  {label}: best validation score {score:.4f}, at step {progress.best_steps[label]:,}"
         )
+    if progress.sampling_steps:
+        print(f"  {progress.sampling_steps} sampling steps, the default, validate as well as more")
+    if (options.out / PREVIEW).exists():
+        print(f"  held-out samples are in {options.out / PREVIEW}")
 
 
 class _Display:
@@ -63,7 +73,8 @@ class _Display:
         self.bar.set_postfix_str(status, refresh=False)
         self.bar.update(min(progress.share, 1 - 1e-9) - self.bar.n)
         if self.bar.disable and time.monotonic() - self.logged > LOG_SECONDS:
-            print(f"{progress.share:4.0%} {status}", file=sys.stderr, flush=True)
+            left = tqdm.format_interval(progress.seconds * (1 / progress.share - 1))
+            print(f"{progress.share:4.0%} {status}, {left} left", file=sys.stderr, flush=True)
             self.logged = time.monotonic()
 
     def close(self) -> None:

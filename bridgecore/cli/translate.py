@@ -16,6 +16,13 @@ def run(options: Namespace) -> None:
     size = convert(Size | None, options.size, "size")
     model = bridgecore.load(options.model)
     count = translate_files(
-        model, options.input, options.out, sampling, options.guide, size, options.format
+        model,
+        options.input,
+        options.out,
+        sampling,
+        options.guide,
+        size,
+        options.format,
+        options.half,
     )
     print(f"translated {count:,} sample{'s' * (count > 1)} into {options.out}")

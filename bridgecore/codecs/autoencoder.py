@@ -81,9 +81,14 @@ class _Autoencoder(Codec):
         self.decoder = nn.Sequential(convolution(2, design.channels, widths[-1], 3), *up)
 
     def encode(self, data: Tensor) -> Tensor:
-        size = self.design.working_size(self.side, tuple(data.shape[2:]))
-        padded = pad_to(resize(data, size), round_up(size, self.design.factor))
-        return normalise(self.encoder(padded).float())
+        return normalise(self.features(data)[-1].float())
+
+    def features(self, pictures: Tensor) -> list[Tensor]:
+        size = self.design.working_size(self.side, tuple(pictures.shape[2:]))
+        maps = [pad_to(resize(pictures, size), round_up(size, self.design.factor))]
+        for layer in self.encoder:
+            maps.append(layer(maps[-1]))
+        return maps[1:]
 
     def decode(self, latents: Tensor, size: Size) -> Tensor:
         working = self.design.working_size(self.side, size)

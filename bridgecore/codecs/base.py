@@ -9,9 +9,12 @@ from fractions import Fraction
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bridgecore.codecs.scaling import Scaling
+from bridgecore.codecs.speckle import Speckle
 from bridgecore.data.domains import Domain
 from bridgecore.settings import Choice
 
@@ -51,6 +54,7 @@ class Codec(nn.Module):
         self.side, self.domain, self.space = side, side.domain, design.space(side)
         self.learnt = design.learnt
         self.scaling = Scaling(side.domain)
+        self.speckle = Speckle() if side.domain.fan else None
 
     @property
     def lossy(self) -> bool:
@@ -61,7 +65,7 @@ class Codec(nn.Module):
         """Whether latents are known to lie in [−1, 1]."""
         return self.scaling.bounded and not self.lossy
 
-    def read(self, samples: np.ndarray) -> Tensor:
+    def read(self, samples: np.ndarray | Tensor) -> Tensor:
         return self.scaling.read(samples)
 
     def encode(self, data: Tensor) -> Tensor:
@@ -71,9 +75,25 @@ class Codec(nn.Module):
         """`size` is that of the data."""
         return latents
 
+    def clip(self, data: Tensor) -> Tensor:
+        """Data within the range that stored samples can have."""
+        return data.clamp(-1, 1) if self.scaling.bounded and not self.frozen else data
+
+    def finish(self, data: Tensor, size: Size) -> Tensor:
+        """Data as scaled samples, of the stored `size`."""
+        return data
+
     def write(self, data: Tensor, size: Size) -> np.ndarray:
-        """`size` is that of the stored samples."""
-        return self.scaling.write(data)
+        return self.scaling.write(self.finish(data, size))
+
+    def render(self, latents: Tensor, size: Size) -> Tensor:
+        """Pictures in about [−1, 1], with gradients."""
+        return self.decode(latents, size)
+
+    def features(self, pictures: Tensor) -> list[Tensor]:
+        """Maps to compare pictures by. Without a network, they are steps at three scales."""
+        levels = (F.avg_pool2d(pictures, side, ceil_mode=True) for side in (1, 2, 4))
+        return [torch.cat([x - x.roll(1, 2), x - x.roll(1, 3)], 1) for x in levels]
 
 
 @dataclass(frozen=True)

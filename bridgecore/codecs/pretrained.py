@@ -85,7 +85,7 @@ class FrozenCodec(Codec):
         self.gain, self.shift = config["scaling_factor"], config.get("shift_factor") or 0.0
 
     @torch.no_grad()
-    def read(self, samples: np.ndarray) -> Tensor:
+    def read(self, samples: np.ndarray | Tensor) -> Tensor:
         pictures = super().read(samples)
         size = self.side.zoomed(tuple(pictures.shape[2:]))
         pictures = pad_to(resize(pictures, size), round_up(size, self.design.factor))
@@ -96,12 +96,21 @@ class FrozenCodec(Codec):
         return (torch.cat([part.latent_dist.mean for part in parts]) - self.shift) * self.gain
 
     @torch.no_grad()
-    def write(self, data: Tensor, size: Size) -> np.ndarray:
-        network = self.backbone.network.to(data.device)
-        parts = [network.decode(one / self.gain + self.shift).sample for one in data.split(1)]
-        pictures = resize(crop_to(torch.cat(parts), self.side.zoomed(size)), size)
-        grey = self.domain.channels == 1
-        return super().write(pictures.mean(1, keepdim=True) if grey else pictures, size)
+    def finish(self, data: Tensor, size: Size) -> Tensor:
+        return self.render(data, size)
+
+    def render(self, latents: Tensor, size: Size) -> Tensor:
+        network = self.backbone.network.to(latents.device)
+        parts = [network.decode(one / self.gain + self.shift).sample for one in latents.split(1)]
+        pictures = resize(crop_to(torch.cat(parts).float(), self.side.zoomed(size)), size)
+        return pictures.mean(1, keepdim=True) if self.domain.channels == 1 else pictures
+
+    def features(self, pictures: Tensor) -> list[Tensor]:
+        encoder = self.backbone.network.encoder
+        maps = [encoder.conv_in(pictures.expand(-1, 3, -1, -1))]
+        for block in encoder.down_blocks[:3]:
+            maps.append(block(maps[-1]))
+        return maps[1:]
 
 
 def _autoencoder_class() -> Any:

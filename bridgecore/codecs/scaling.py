@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from bridgecore.data.domains import Domain, cast
 from bridgecore.data.pictures import readings
 from bridgecore.data.samples import Samples
+from bridgecore.devices import upload
 
 
 class Scaling(nn.Module):
@@ -43,19 +44,23 @@ class Scaling(nn.Module):
         self.centre.copy_(torch.from_numpy(centre + origin))
         self.scale.copy_(torch.from_numpy(scale))
 
-    def read(self, samples: np.ndarray) -> Tensor:
-        """Stored samples → (B, C, *size) on this module's device."""
-        values = torch.tensor(self._clean(samples), device=self.scale.device).to(self.working)
+    def read(self, samples: np.ndarray | Tensor) -> Tensor:
+        """Stored samples → (B, C, *size) on this module's device. A tensor is used up."""
+        if isinstance(samples, np.ndarray):
+            samples = upload(self._clean(samples), self.scale.device)
+        values = samples.to(self.working)
         values = values if self.domain.tail else values[..., None]
         # A feature that never varied has scale 0: it reads as 0, and decodes to its constant.
         gain = torch.where(self.scale > 0, 1 / self.scale, 0)
         return values.sub_(self.centre).mul_(gain).float().movedim(-1, 1)
 
-    def write(self, batch: Tensor) -> np.ndarray:
-        """Back to the stored units, shape and dtype."""
+    def restored(self, batch: Tensor) -> Tensor:
+        """Back in the stored units and shape."""
         values = batch.movedim(1, -1).to(self.working) * self.scale + self.centre
-        values = values if self.domain.tail else values[..., 0]
-        return np.ascontiguousarray(cast(values.cpu().numpy(), self.domain.dtype))
+        return values if self.domain.tail else values[..., 0]
+
+    def write(self, batch: Tensor) -> np.ndarray:
+        return np.ascontiguousarray(cast(self.restored(batch).cpu().numpy(), self.domain.dtype))
 
     def _clean(self, samples: np.ndarray) -> np.ndarray:
         return readings(samples) if self.domain.depth else samples

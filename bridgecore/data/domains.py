@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from bridgecore.data.fan import Fan
 from bridgecore.errors import BridgecoreError
 
 SIDES = ("source", "target")
@@ -19,6 +20,7 @@ MOST_VIEWS = 256
 MOST_UNREGISTERED = 512
 
 Kind = Literal["vector", "image", "views", "voxels"]
+Half = Literal["left", "right"]
 
 
 class Direction(Enum):
@@ -46,6 +48,13 @@ class Domain:
     shape: tuple[int, ...]
     #: Whether these are depth maps, in which 0 and 65,535 mean that there is no reading.
     depth: bool = False
+    #: For sonar pictures, their geometry.
+    fan: Fan | None = None
+    #: Whether resizing keeps the whole frame, rather than its centre square.
+    whole: bool = False
+    #: For side-by-side files: this side's half, and their width over their height.
+    half: Half | None = None
+    joined: float = 0.0
 
     @property
     def kind(self) -> Kind:
@@ -91,6 +100,10 @@ class Task:
         """`vector` or `image` if both sides are, and otherwise `mixed`."""
         kinds = {self.domains[side].kind for side in SIDES}
         return kinds.pop() if kinds in ({"vector"}, {"image"}) else "mixed"
+
+    @property
+    def sonar(self) -> bool:
+        return any(domain.fan for domain in self.domains.values())
 
     def unit(self, side: str) -> tuple[int, ...]:
         return self.target_unit if side == "target" else self.source_unit

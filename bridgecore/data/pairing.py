@@ -7,20 +7,25 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from bridgecore.data.patterns import wildcards
 from bridgecore.data.readers import Collection, fold, stem
-from bridgecore.data.tables import read_table, read_text
+from bridgecore.data.tables import read_table
+from bridgecore.data.timestamps import TOLERANCE, by_time
 from bridgecore.errors import BridgecoreError, unknown
 
-KINDS = ("name", "rows", "none")
+KINDS = ("name", "rows", "time", "side-by-side", "none")
 
 
 class Index:
     """Finds a sample by its row number, or by its name with or without suffix and folders."""
 
-    def __init__(self, collection: Collection) -> None:
-        self.collection = collection
+    def __init__(self, collection: Collection, keyed: bool = False) -> None:
+        """With `keyed`, a file is named by what its pattern's wildcards stand for."""
+        self.collection, self.names = collection, collection.names
+        if keyed and collection.pattern:
+            self.names = [wildcards(collection.pattern, name) or "" for name in self.names]
         self.rows: dict[tuple[int, str], list[int]] = defaultdict(list)
-        for row, name in enumerate(collection.names if collection.array is None else ()):
+        for row, name in enumerate(self.names if collection.array is None else ()):
             short = PurePosixPath(name).name
             spellings = (fold(name), fold(stem(name)), fold(short), fold(stem(short)))
             for rank, key in enumerate((name, *spellings)):
@@ -40,7 +45,7 @@ class Index:
 
     def by_stem(self, name: str) -> int | None:
         rows = self.rows.get((2, fold(stem(name))), [])
-        exact = [row for row in rows if stem(self.collection.names[row]) == stem(name)]
+        exact = [row for row in rows if stem(self.names[row]) == stem(name)]
         return self._only(exact or rows, stem(name)) if rows else None
 
     def _only(self, rows: list[int], text: str) -> int:
@@ -54,14 +59,18 @@ def natural_kind(collection: Collection) -> str:
     return "name" if collection.array is None else "rows"
 
 
-def find_pairs(kind: str, source: Collection, target: Collection) -> np.ndarray:
+def find_pairs(
+    kind: str, source: Collection, target: Collection, tolerance: float = TOLERANCE
+) -> np.ndarray:
     """(P, 2) row numbers. `kind` is one of KINDS, or the path of a pairs file."""
     if kind == "none":
         pairs = []
-    elif kind == "name":
+    elif kind in ("name", "side-by-side"):
         pairs = _by_name(source, target)
     elif kind == "rows":
         pairs = _by_row(source, target)
+    elif kind == "time":
+        pairs = by_time(source, target, tolerance)
     elif Path(kind).suffix or Path(kind).exists():
         pairs = _from_file(Path(kind), source, target)
     else:
@@ -84,8 +93,8 @@ def _by_name(source: Collection, target: Collection) -> list[tuple[int, int]]:
     for side in (source, target):
         if side.array is not None:
             raise BridgecoreError(f"{side.path}: an array's rows have no names; use --pairs rows")
-    sources, targets = Index(source), Index(target)
-    found = ((name, targets.by_stem(name)) for name in source.names)
+    sources, targets = Index(source, keyed=True), Index(target, keyed=True)
+    found = ((name, targets.by_stem(name)) for name in sources.names)
     pairs = [(sources.by_stem(name) or 0, row) for name, row in found if row is not None]
     if not pairs:
         raise BridgecoreError(
@@ -122,20 +131,3 @@ def _from_file(path: Path, source: Collection, target: Collection) -> list[tuple
     if not pairs:
         raise BridgecoreError(f"{path}: lists no pairs; for unpaired data use --pairs none")
     return pairs
-
-
-def find_groups(rule: str, collection: Collection) -> list[str | None]:
-    """Each sample's group: its top subfolder for `folder`, or else its entry in a file."""
-    if rule == "folder":
-        return [name.split("/")[0] if "/" in name else None for name in collection.names]
-    path, index = Path(rule), Index(collection)
-    if path.suffix.lower() == ".txt":  # CelebA's identity list: `name group`, with no header
-        lines = (line.strip().rsplit(None, 1) for line in read_text(path).splitlines())
-        entries = [(cells[0], cells[1]) for cells in lines if len(cells) == 2]
-    else:
-        entries = [(name, group) for _, name, group in read_table(path, ("name", "group"))]
-    groups: list[str | None] = [None] * len(collection)
-    for name, group in entries:
-        if group and (row := index.find(name)) is not None:
-            groups[row] = group
-    return groups

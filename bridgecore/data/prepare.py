@@ -2,16 +2,17 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from bridgecore.data.domains import SIDES
-from bridgecore.data.geometry import describe_task
-from bridgecore.data.pairing import find_groups, find_pairs, natural_kind, partners
-from bridgecore.data.pictures import Size
+from bridgecore.data.domains import SIDES, Half, Task
+from bridgecore.data.geometry import describe_task, with_fan
+from bridgecore.data.groups import find_groups
+from bridgecore.data.options import SIDE_BY_SIDE, Preparation
+from bridgecore.data.pairing import find_pairs, natural_kind, partners
+from bridgecore.data.patterns import wildcards
 from bridgecore.data.readers import Collection, list_problems, open_collection, refuse_problems
 from bridgecore.data.samples import Samples
 from bridgecore.data.splits import Split, assign_splits, components, links_between_equals
@@ -19,46 +20,21 @@ from bridgecore.data.spool import Spool
 from bridgecore.data.store import About, Store, check_replaceable, open_store, write_store
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import scratch
-from bridgecore.settings import Seed
-
-Side = Literal["source", "target"]
-
-
-@dataclass(frozen=True)
-class Preparation:
-    """The options of `bridgecore prepare`."""
-
-    source: Path
-    target: Path
-    pairs: str
-    guide: Path | None = None
-    test_source: Path | None = None
-    test_target: Path | None = None
-    test_guide: Path | None = None
-    test_pairs: str | None = None
-    size: Size | None = None
-    source_size: Size | None = None
-    group: str | None = None
-    skip_bad: bool = False
-    seed: Seed = 0
-    origin: str = ""
-    #: The side whose samples are folders of views, and the side that holds depth maps.
-    views: Side | None = None
-    depth: Side | None = None
-    #: Patterns that pick a side's files out of a folder that holds others too.
-    source_files: str = ""
-    target_files: str = ""
 
 
 def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
     """Write the store. Also returns the problems that `skip_bad` skipped."""
+    options = options.arranged()
     spools = _open(options)
     check_replaceable(out)
     source, target = spools["source"], spools["target"]
-    found = [find_pairs(options.pairs, source.collections[0], target.collections[0])]
+    training = source.collections[0], target.collections[0]
+    found = [find_pairs(options.pairs, *training, options.tolerance)]
     if options.test_source:
         found.append(_test_pairs(options, source.collections[1], target.collections[1]))
-    groups = _groups(options.group, spools)
+    # Frames that pair by time have near copies as neighbours.
+    rule = options.group or ("sequence" if options.pairs == "time" else None)
+    groups = dict(zip(SIDES, find_groups(rule, *training, found[0]), strict=True))
     with scratch(out) as folder:
         skipped = _read(spools, folder, options.skip_bad)
         samples = {side: spool.samples(folder / side) for side, spool in spools.items()}
@@ -80,8 +56,13 @@ def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
         prints = {side: fingerprints(samples[side]) for side in SIDES}
         kept = {side: [groups[side][row] for row in spools[side].rows[0]] for side in SIDES}
         splits = _splits(pairs, kept, prints, options)
+        task = with_fan(task, samples, splits, spools, options.sonar, options.fan)
         about = About(
-            task, options.seed, options.origin, test_overlap=_overlap(pairs, prints, splits)
+            _with_halves(task, spools),
+            options.seed,
+            options.origin,
+            test_overlap=_overlap(pairs, prints, splits),
+            copies={side: _copies(prints[side], splits[side]) for side in SIDES},
         )
         names = {side: spools[side].names() for side in SIDES}
         write_store(out, Store(about, samples, pairs, splits, names))
@@ -89,16 +70,27 @@ def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
 
 
 def _open(options: Preparation) -> dict[str, Spool]:
-    if (options.test_source is None) != (options.test_target is None):
-        raise BridgecoreError("--test-source and --test-target go together")
-    if bool(options.test_guide) != bool(options.guide and options.test_source):
-        raise BridgecoreError("--test-guide goes with --guide and --test-source, and they need it")
+    patterns = {"source": options.source_files, "target": options.target_files}
+    halves: dict[str, Half] = {}
+    if options.pairs == SIDE_BY_SIDE:
+        other: Half = "right" if options.source_half == "left" else "left"
+        halves = {"source": options.source_half, "target": other}
+
+    def collection(side: str, path: Path) -> Collection:
+        size = options.size if side == "target" else options.source_size or options.size
+        views, depth, own = options.views == side, options.depth == side, patterns.get(side, "")
+        found = open_collection(path, size, views=views, depth=depth, only=own)
+        if halves and found.array is not None:
+            raise BridgecoreError(f"{path}: --pairs {SIDE_BY_SIDE} needs a folder of pictures")
+        # Beside `*_mask.png`, `*.png` means the other files.
+        narrower = max(patterns.values(), key=len)
+        if options.source == options.target and side in SIDES and len(narrower) > len(own):
+            rest = [name for name in found.names if wildcards(narrower, name) is None]
+            found.names = rest or found.names
+        return replace(found, whole=options.sonar == side, half=halves.get(side))
 
     def collections(side: str, *paths: Path | None) -> list[Collection]:
-        size = options.size if side == "target" else options.source_size or options.size
-        only = {"source": options.source_files, "target": options.target_files}.get(side, "")
-        views, depth = options.views == side, options.depth == side
-        return [open_collection(p, size, views=views, depth=depth, only=only) for p in paths if p]
+        return [collection(side, path) for path in paths if path]
 
     sources = collections("source", options.source, options.test_source)
     targets = collections("target", options.target, options.test_target)
@@ -108,25 +100,31 @@ def _open(options: Preparation) -> dict[str, Spool]:
     return spools
 
 
+def _with_halves(task: Task, spools: dict[str, Spool]) -> Task:
+    """Notes the layout of side-by-side files, so that `translate` knows them again."""
+    domains = dict(task.domains)
+    for side in SIDES:
+        if (files := spools[side].collections[0]).half:
+            shape = replace(files, size=None, half=None).sample(spools[side].rows[0][0]).shape
+            domains[side] = replace(domains[side], half=files.half, joined=shape[2] / shape[1])
+    return replace(task, domains=domains)
+
+
+def _copies(prints: list[bytes], splits: np.ndarray) -> tuple[int, ...]:
+    """How many samples repeat an earlier one, and how many values lie in more than one split."""
+    places = Counter(key for key, _ in set(zip(prints, splits.tolist(), strict=True)))
+    return len(prints) - len(places), sum(count > 1 for count in places.values())
+
+
 def _test_pairs(options: Preparation, source: Collection, target: Collection) -> np.ndarray:
     """Test files pair as training files do. Where that says nothing, only if all of them match."""
-    if options.test_pairs or options.pairs == natural_kind(source):
-        return find_pairs(options.test_pairs or options.pairs, source, target)
+    if options.test_pairs or options.pairs in (natural_kind(source), "time", SIDE_BY_SIDE):
+        return find_pairs(options.test_pairs or options.pairs, source, target, options.tolerance)
     try:
         pairs = find_pairs(natural_kind(source), source, target)
     except BridgecoreError:
         return find_pairs("none", source, target)
     return pairs if len(pairs) == len(source) == len(target) else pairs[:0]
-
-
-def _groups(rule: str | None, spools: dict[str, Spool]) -> dict[str, list[str | None]]:
-    training = {side: spools[side].collections[0] for side in SIDES}
-    if rule is None:
-        return {side: [None] * len(collection) for side, collection in training.items()}
-    groups = {side: find_groups(rule, collection) for side, collection in training.items()}
-    if not any(groups["source"] + groups["target"]):
-        raise BridgecoreError(f"--group {rule}: gives no sample a group")
-    return groups
 
 
 def _read(spools: dict[str, Spool], folder: Path, skip_bad: bool) -> list[str]:

@@ -11,15 +11,17 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from bridgecore.data.domains import Domain, check_sample_type, conform
+from bridgecore.data.domains import Domain, Half, check_sample_type, conform
+from bridgecore.data.patterns import wildcards
 from bridgecore.data.pictures import SUFFIXES, read_picture, square, square_depth
-from bridgecore.data.samples import runs
+from bridgecore.data.samples import release, runs
 from bridgecore.data.shapes import is_occupancy, read_binvox
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import existing
 
 #: Formats that users do mean as data. Ignoring them like a stray text file would lose samples.
-UNSUPPORTED = frozenset({".gif", ".heic", ".heif", ".avif", ".exr", ".dng", ".jp2", ".jfif"})
+UNSUPPORTED = frozenset({".gif", ".heic", ".heif", ".avif", ".exr", ".dng", ".jp2"})
+MOST_LISTED = 200
 _KNOWN = SUFFIXES | UNSUPPORTED | {".npy", ".binvox"}
 
 
@@ -41,6 +43,13 @@ class Collection:
     views: dict[str, list[Path]] = field(default_factory=dict)
     #: Whether the rows of `array` are voxels, saved as numbers.
     occupancy: bool = False
+    #: Whether `size` takes in the whole frame, as a sonar fan needs.
+    whole: bool = False
+    #: The half to take of side-by-side pictures: of all, or of those with this width over height.
+    half: Half | None = None
+    joined: float = 0.0
+    #: What picked the files out of their folder.
+    pattern: str = ""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -69,6 +78,7 @@ class Collection:
         shapes = np.broadcast_to(self.array.shape[1:], (len(rows), self.array.ndim - 1))
         for run in runs(shapes):
             batch = self.array[rows[run]].astype(self.array.dtype.newbyteorder("="), copy=False)
+            release(self.array)
             batch = batch.astype(bool) if self.occupancy else batch
             good = np.isfinite(batch).reshape(len(batch), -1).all(1)
             self.problems |= {r: f"{self.label(r)}: NaN or infinity" for r in rows[run][~good]}
@@ -98,9 +108,17 @@ class Collection:
         try:
             if files := self.views.get(self.names[row]):
                 return read_views(files, self.size)
-            return self._fit(read_sample(self.file(row)))
+            return self._fit(self._halved(read_sample(self.file(row)), row))
         except BridgecoreError as error:
             return str(error)
+
+    def _halved(self, sample: np.ndarray, row: int) -> np.ndarray:
+        height, width = (*sample.shape, 0, 0)[:2]
+        if not self.half or (self.joined and abs(width - self.joined * height) >= 1):
+            return sample
+        if width % 2 or not width:
+            raise BridgecoreError(f"{self.label(row)}: a width of {width} has no two equal halves")
+        return np.hsplit(sample, 2)[self.half == "right"]
 
     def _fit(self, sample: np.ndarray) -> np.ndarray:
         kind = Domain(sample.dtype.name, sample.shape).kind
@@ -108,7 +126,9 @@ class Collection:
             return sample
         if kind == "views":
             return np.stack([square(view, self.size) for view in sample])
-        return (square_depth if self.depth else square)(sample, self.size)
+        if self.depth:
+            return square_depth(sample, self.size)
+        return square(sample, self.size, whole=self.whole)
 
 
 def read_sample(file: Path) -> np.ndarray:
@@ -117,9 +137,10 @@ def read_sample(file: Path) -> np.ndarray:
         if suffix in UNSUPPORTED:
             raise BridgecoreError("this format is not supported; convert it to PNG")
         reader = {".npy": _open_npy, ".binvox": read_binvox}.get(suffix, read_picture)
-        sample = np.array(reader(file))
+        sample = reader(file)
         sample = sample.astype(bool) if is_occupancy(sample[None]) else sample
         check_sample_type(sample.dtype, sample.shape)
+        sample = sample.astype(sample.dtype.newbyteorder("="))
         if sample.dtype.kind == "f" and not np.isfinite(sample).all():
             raise BridgecoreError("NaN or infinity")
     except BridgecoreError as error:
@@ -155,12 +176,12 @@ def open_collection(
     """
     if existing(path).is_dir():
         names = [
-            name for name in list_files(path, _KNOWN) if PurePosixPath(name).match(only or "*")
+            name for name in list_files(path, _KNOWN) if wildcards(only or "*", name) is not None
         ]
         if not names:
             wanted = f"file like '{only}'" if only else "pictures, .npy or .binvox files"
             raise BridgecoreError(f"{path}: the folder holds no {wanted}")
-        collection = Collection(path, names, size=size, depth=depth)
+        collection = Collection(path, names, size=size, depth=depth, pattern=only)
         return _by_folder(collection) if views else collection
     if not _is_npy(path):
         if path.suffix.lower() not in _KNOWN:
@@ -203,8 +224,8 @@ def list_problems(*collections: Collection) -> list[str]:
 def refuse_problems(*collections: Collection, advice: str = "") -> None:
     """Name every bad file at once. Only a flood of them is cut short."""
     if problems := list_problems(*collections):
-        rest = f"; and {len(problems) - 200:,} more" if len(problems) > 200 else ""
-        raise BridgecoreError("; ".join(problems[:200]) + rest + advice)
+        rest = f"; and {len(problems) - MOST_LISTED:,} more" * (len(problems) > MOST_LISTED)
+        raise BridgecoreError("; ".join(problems[:MOST_LISTED]) + rest + advice)
 
 
 def stem(name: str) -> str:

@@ -1,5 +1,6 @@
 """Many samples in one flat array, whether or not they share a size."""
 
+import mmap
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -9,17 +10,24 @@ import numpy as np
 
 from bridgecore.data.domains import Domain
 
+#: Pages that were read from a mapped file are handed back after about this many bytes.
+MOST_MAPPED = 2**27
+#: A read maps its neighbouring pages too.
+_AROUND = 2**17
+
 
 class Samples:
     def __init__(self, values: np.ndarray, shapes: np.ndarray) -> None:
         """`values` holds every sample's values in turn; row i of `shapes` is sample i's shape."""
         self.values, self.shapes = values, shapes
         self.offsets = np.concatenate([[0], shapes.prod(1, dtype=np.int64).cumsum()])
+        self._touched = 0
 
     def __len__(self) -> int:
         return len(self.shapes)
 
     def __getitem__(self, row: int) -> np.ndarray:
+        self._touch(1)
         return self.values[self.offsets[row] : self.offsets[row + 1]].reshape(self.shapes[row])
 
     @cached_property
@@ -36,6 +44,7 @@ class Samples:
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Rows of one shape, as a batch."""
         if self.uniform:
+            self._touch(len(rows))
             return self.values.reshape(len(self), *self.shapes[0])[rows]
         return np.stack([self[row] for row in rows])
 
@@ -48,6 +57,22 @@ class Samples:
     def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Cut `rows`, in order, into runs of one shape and bounded size."""
         return (rows[run] for run in runs(self.shapes[rows]))
+
+    def _touch(self, count: int) -> None:
+        if self.values.nbytes > MOST_MAPPED:
+            self._touched += count * (self.values.nbytes // len(self) + _AROUND)
+            if self._touched > MOST_MAPPED:
+                self._touched = 0
+                release(self.values)
+
+
+def release(values: np.ndarray) -> None:
+    """Unmap what was read of a file, so that memory does not grow with it. Views stay valid."""
+    base: object = values
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        base.madvise(mmap.MADV_DONTNEED)
 
 
 def spooled(samples: Iterable[np.ndarray], path: Path) -> Samples:

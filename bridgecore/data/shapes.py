@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bridgecore.data.domains import check_sample_type
+from bridgecore.data.domains import MOST_CHANNELS, check_sample_type
 from bridgecore.errors import BridgecoreError
 
 _LONGEST_RUN = 255
@@ -54,4 +54,6 @@ def write_obj(path: Path, grid: np.ndarray) -> None:
 def is_occupancy(grids: np.ndarray) -> bool:
     """Whether rows of numbers are voxels in all but type: cubes of nothing but 0 and 1."""
     cubes = grids.ndim == 4 and len(set(grids.shape[1:])) == 1 and grids.shape[1] > 4
+    # Larger cubes are neither voxels nor pictures, and are refused unread.
+    cubes = cubes and grids.shape[1] <= MOST_CHANNELS
     return cubes and all(((grid == 0) | (grid == 1)).all() for grid in grids)

@@ -14,7 +14,7 @@ import numpy as np
 
 from bridgecore.data.domains import Task
 from bridgecore.data.haze import Haze
-from bridgecore.data.samples import Samples
+from bridgecore.data.samples import Samples, release
 from bridgecore.data.splits import Split
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import atomic, check_stamp, existing, stamp
@@ -22,6 +22,7 @@ from bridgecore.settings import build, describe
 
 VERSION = 1
 _CHUNK = 2**24
+_EXTRAS = ("depth", "redrawn")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class About:
     simulated: bool = False
     #: How many test pairs also occur, value for value, outside the test split.
     test_overlap: int = 0
+    #: Per side, how many samples repeat another, and how many values lie in several splits.
+    copies: dict[str, tuple[int, ...]] = field(default_factory=dict)
     #: If set, training hazes the targets afresh in place of reading the sources.
     haze: Haze | None = None
     #: Names the cases by which test results are broken down, such as densities of haze.
@@ -59,6 +62,8 @@ class Store:
     conditions: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     #: Per target row, a depth map for hazing.
     depth: Samples | None = None
+    #: Per test row of a simulated sonar, the same scene under other speckle. For evaluation.
+    redrawn: Samples | None = None
 
     def rows(self, side: str, split: Split) -> np.ndarray:
         return np.flatnonzero(self.splits[side] == split)
@@ -82,7 +87,8 @@ def write_store(path: Path, store: Store) -> None:
     arrays = {"pairs": store.pairs} | (
         {"conditions": store.conditions} if store.about.conditions else {}
     )
-    for side, samples in (store.samples | ({"depth": store.depth} if store.depth else {})).items():
+    extras = {name: each for name in _EXTRAS if (each := getattr(store, name))}
+    for side, samples in (store.samples | extras).items():
         arrays |= {f"{side}/values": samples.values, f"{side}/shapes": samples.shapes}
     for side, split in store.splits.items():
         names = "\0".join(store.names[side]).encode(errors="surrogateescape")
@@ -98,6 +104,7 @@ def write_store(path: Path, store: Store) -> None:
                 chunk = np.ascontiguousarray(array[start : start + _CHUNK])
                 dataset[start : start + _CHUNK] = chunk
                 digest.update(chunk.data)
+                release(array)
         store.digest = digest.hexdigest()
         file.attrs["header"] = json.dumps(header | {"digest": store.digest})
 
@@ -121,7 +128,7 @@ def open_store(path: Path) -> Store:
                 header["digest"],
                 path,
                 file["conditions"][:] if about.conditions else np.empty(0, np.int64),
-                _samples(path, file["depth"]) if "depth" in file else None,
+                *(_samples(path, file[name]) if name in file else None for name in _EXTRAS),
             )
     except (OSError, KeyError, ValueError) as error:
         raise BridgecoreError(f"{path}: a damaged store ({error})") from error

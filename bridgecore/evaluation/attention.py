@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from bridgecore.data.domains import Direction
 from bridgecore.data.store import Store
 from bridgecore.evaluation.previews import png
 from bridgecore.model.model import Model
@@ -27,7 +26,7 @@ class Attention(NamedTuple):
 
 def watch_attention(model: Model, store: Store, rows: np.ndarray) -> Attention | None:
     """On central training-sized windows of some sources. None for networks without it."""
-    bridge = model.translator.bridge(Direction.FORWARD)
+    bridge = model.translator.bridge(model.translator.directions[0])
     if not isinstance(bridge.network, DualNetwork):
         return None
     fusion, blueprint, seen = bridge.network.fusion, model.translator.blueprint, []

@@ -1,8 +1,10 @@
 """A store's test split, ready to measure any translation of it."""
 
+import copy
+import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,7 +32,19 @@ MOST_REFERENCE_PICTURES = 500
 MOST_LABELLED = 50_000
 #: Few steps and many, since a model can be right at one step count alone.
 VECTOR_STEPS = (4, 40)
+#: Rows that bound what a model can reach, and are no rivals.
+REAL, REDRAWN = "real targets", "second speckle draw"
+#: Values on which quality is measured against the step count, and those counts.
+CURVE_VALUES, CURVE_STEPS = 2**18, (1, 2, 4, 8, 16)
+#: Per kind of output, the error by which single samples are compared.
+ERRORS = {"vector": "mse", "image": "psnr", "views": "psnr", "voxels": "iou"}
 Scores = dict[str, float]
+
+
+class Measured(Scores):
+    """Scores, with the error of each test sample if there are truths."""
+
+    errors: np.ndarray = np.empty(0)
 
 
 def split_rows(
@@ -48,7 +62,14 @@ def split_rows(
 def translate_rows(
     model: Model, store: Store, direction: Direction, rows: np.ndarray, steps: int, seed: int = 0
 ) -> np.ndarray:
-    source, *guide = (store.samples[s].take(rows) for s in store.about.task.inputs(direction))
+    inputs = [store.samples[side].take(rows) for side in store.about.task.inputs(direction)]
+    return translate_batch(model, direction, inputs, steps, seed)
+
+
+def translate_batch(
+    model: Model, direction: Direction, inputs: list[np.ndarray], steps: int, seed: int = 0
+) -> np.ndarray:
+    source, *guide = inputs
     return model.translate(
         source[..., None] if source.ndim == 3 else source,  # never mistaken for one picture
         steps=steps,
@@ -74,7 +95,9 @@ class Benchmark:
                 "the store has too few test samples; prepare it with --test-source"
             )
         self.kind = self.targets.domain.kind
-        self.names, self.unavailable = usable([*USUAL[self.kind], *extra], self.targets.domain)
+        self.fan = self.task.domains[direction.end].fan
+        names = [*USUAL[self.kind], *["histogram"] * bool(self.fan), *extra]
+        self.names, self.unavailable = usable(names, self.targets.domain)
         self.real = self.truths if len(self.truths) else store.rows(direction.end, Split.TEST)
         # Outputs are compared with training targets. Their own truths would share their sampling
         # noise, and so make the distance look smaller than between two real samples.
@@ -84,6 +107,16 @@ class Benchmark:
             known[: MOST_POINTS if self.kind == "vector" else MOST_REFERENCE_PICTURES]
         )
         self.peak = {side: self._peak(side) for side in SIDES}
+
+    def narrowed(self, count: int) -> Self:
+        """The same on at most `count` evenly spaced test samples."""
+        few = copy.copy(self)
+        few.rows, few.truths, few.real = (
+            rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+            for rows in (self.rows, self.truths, self.real)
+        )
+        vars(few).pop("_real", None)
+        return few
 
     def protocol(self) -> dict[str, Any]:
         about = self.store.about
@@ -107,7 +140,12 @@ class Benchmark:
             for name, control in controls(self.store, self.direction, self.known).items()
         }
         if len(self.real) and (scores := self._of_set(self._real, self.real)):
-            results["real targets"] = scores
+            if "histogram" in scores:
+                scores |= self._reference.likeness(self._real)
+            results[REAL] = scores
+        if self.fan and (redrawn := self.store.redrawn):
+            rows = np.searchsorted(self.store.rows(self.direction.end, Split.TEST), self.truths)
+            results[REDRAWN] = self._measure(map(redrawn.take, redrawn.batches(rows)))
         return results
 
     def measure_ceiling(self, model: Model) -> Scores:
@@ -126,9 +164,23 @@ class Benchmark:
             model.mean_steps,
             *VECTOR_STEPS * (self.task.kind == "vector"),
         }
-        solver, process = model.translator.blueprint.solver, model.translator.blueprint.process
-        counts = sorted({len(solver.times(process, k)) - 1 for k in steps or usual})
+        counts = model.step_counts(steps or usual)
         return {count: self._measure_steps(model, count, seed) for count in counts}
+
+    def against_steps(self, model: Model) -> dict[int, Scores]:
+        """On a few test samples: their error, distance and seconds, by step count."""
+        few = self.narrowed(min(max(2, CURVE_VALUES // self.targets[self.known[0]].size), 1000))
+        few.names, few.real = [ERRORS[self.kind], *{"swd"} & set(self.names)], self.real[:0]
+        curve = {}
+        for steps in model.step_counts([*CURVE_STEPS, model.default_steps]):
+            start = time.perf_counter()
+            outputs = [
+                translate_rows(model, self.store, self.direction, rows, steps)
+                for rows in few._batches()
+            ]
+            seconds = (time.perf_counter() - start) / len(few.rows)
+            curve[steps] = few._measure(outputs) | {"seconds": seconds}
+        return curve
 
     def controls_by_condition(self) -> dict[str, dict[str, Scores]]:
         """Per condition of the test set, where results are broken down so."""
@@ -143,6 +195,7 @@ class Benchmark:
         cycles = (
             steps == model.default_steps
             and self.task.kind != "mixed"
+            and not (self.task.sonar and len(self.truths))  # both ways have truths of their own
             and len(self.task.inputs(back)) == 1
             and back in model.translator.directions
         )
@@ -152,8 +205,7 @@ class Benchmark:
             for rows in self._batches():
                 batch = translate_rows(model, self.store, self.direction, rows, steps, seed)
                 if cycles:
-                    given = batch[..., None] if batch.ndim == 3 else batch
-                    home = model.translate(given, seed=seed, reverse=back is Direction.REVERSE)
+                    home = translate_batch(model, back, [batch], steps, seed)
                     if home.shape[1:] == tuple(self.sources.shapes[rows[0]]):
                         errors.add(as_tensor(home, peak), as_tensor(self.sources.take(rows), peak))
                 yield batch
@@ -176,7 +228,10 @@ class Benchmark:
                 tally.add(values, as_tensor(truths, self.peak[self.direction.end]))
             done += len(batch)
         scores = tally.means() | self._of_set(cloud, wanted)
-        return {name: scores[name] for name in METRICS if name in scores}
+        measured = Measured({name: scores[name] for name in METRICS if name in scores})
+        if errors := tally.values.get(ERRORS[self.kind]):
+            measured.errors = torch.cat(errors).view(done, -1).mean(1).numpy()
+        return measured
 
     def _of_set(self, cloud: Cloud, truths: np.ndarray) -> Scores:
         scores = {}
@@ -205,7 +260,7 @@ class Benchmark:
 
     @cached_property
     def _reference(self) -> Cloud:
-        return self._cloud(self.known, [])
+        return self._cloud(self.known, ["histogram"] * ("histogram" in self.names))
 
     @cached_property
     def _real(self) -> Cloud:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import fmean
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -86,6 +87,12 @@ class FusionBenchmark(Benchmark):
         }
         self._measured: dict[str, dict[str, Scores]] = {}
         self._models = WeakKeyDictionary[Model, dict[tuple[int, int], dict[str, Scores]]]()
+
+    def narrowed(self, count: int) -> Self:
+        few = super().narrowed(count)
+        few.conditions, few._measured = {"all": np.arange(len(few.rows))}, {}
+        few._models = WeakKeyDictionary()
+        return few
 
     def protocol(self) -> dict[str, object]:
         return super().protocol() | {"fusion": True}

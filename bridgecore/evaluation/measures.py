@@ -13,6 +13,7 @@ from bridgecore.devices import pick_device
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.metrics import errors, image, shape
 from bridgecore.metrics.distribution import median_distance, mmd2, sliced_wasserstein
+from bridgecore.metrics.histogram import histogram, total_variation
 from bridgecore.metrics.inception import frechet_distance, inception_score, load_inception
 from bridgecore.metrics.perceptual import load_lpips
 from bridgecore.metrics.weights import UnavailableError
@@ -39,7 +40,7 @@ PAIRED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 #: Whether each takes the standard Inception weights.
 INCEPTION = {"fid": True, "is": True, "fd_tv": False, "is_tv": False}
-_PICTURES = ("psnr", "ssim", "l1", "mse", "swd", "mmd2", "lpips", *INCEPTION)
+_PICTURES = ("psnr", "ssim", "l1", "mse", "swd", "mmd2", "lpips", "histogram", *INCEPTION)
 #: By kind of sample, the metrics that apply, and those that need neither weights nor asking.
 FITTING = {
     "vector": ("mse", "l1", "swd", "mmd2"),
@@ -118,6 +119,7 @@ class Cloud:
         self.per_picture, self.names = math.ceil(MOST_POINTS / count), set(names)
         self.generator = torch.Generator().manual_seed(0)
         self.parts: list[Tensor] = []
+        self.levels = torch.zeros(1, dtype=torch.long)
         self.seen: dict[bool, list[tuple[Tensor, Tensor]]] = {
             standard: [] for name, standard in INCEPTION.items() if name in self.names
         }
@@ -127,6 +129,8 @@ class Cloud:
         self.parts.append(
             image.patches(batch, self.per_picture, self.generator) if pictures else batch
         )
+        if "histogram" in self.names:
+            self.levels = self.levels + histogram(batch)
         for standard, seen in self.seen.items():
             seen += map(load_inception(standard, pick_device()), batch.split(8))
 
@@ -149,8 +153,10 @@ class Cloud:
         return {name: measure() for name, measure in measures.items() if name in self.names}
 
     def likeness(self, truths: "Cloud") -> dict[str, float]:
-        """FID, IS and 1-NNA. Where the sets correspond, they must be in the same order."""
+        """Distances to the truths. Where the sets correspond, they must be in the same order."""
         scores = {}
+        if "histogram" in self.names:
+            scores["histogram"] = total_variation(self.levels, truths.levels)
         for name in self.names & INCEPTION.keys():
             made, real = (
                 [torch.cat(parts) for parts in zip(*cloud.seen[INCEPTION[name]], strict=True)]

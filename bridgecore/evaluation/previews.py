@@ -1,34 +1,40 @@
 """Pictures of what a model does: source / output / truth grids, and scatter plots of vectors."""
 
 import io
-import math
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
 
+from bridgecore.data.display import displayed
 from bridgecore.data.domains import Direction
-from bridgecore.data.rendering import render_voxels, ring
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
-from bridgecore.evaluation.benchmark import split_rows, translate_rows
+from bridgecore.evaluation.benchmark import split_rows, translate_batch, translate_rows
 from bridgecore.model.model import Model
 
 COLUMNS = 7
 POINTS = 1500
-CELL = 192
+LONGEST = 1024
 
 
-def preview(model: Model, store: Store, split: Split) -> bytes | None:
+def preview(model: Model, store: Store, split: Split, way: Direction | None = None) -> bytes | None:
     """A PNG of evenly spaced, unpicked samples of a split. None if the split is empty."""
-    rows, truths = split_rows(store, split, Direction.FORWARD)
+    way = way or model.translator.directions[0]
+    rows, truths = split_rows(store, split, way)
     if not len(rows):
         return None
     pictures = store.about.task.kind != "vector"
     chosen = np.unique(np.linspace(0, len(rows) - 1, COLUMNS if pictures else POINTS).astype(int))
     rows, truths = rows[chosen], truths[chosen] if len(truths) else truths
-    return png((_grid if pictures else _scatter)(model, store, rows, truths))
+    return png((_grid if pictures else _scatter)(model, store, way, rows, truths))
+
+
+def cases(
+    model: Model, store: Store, way: Direction, rows: np.ndarray, truths: np.ndarray
+) -> bytes:
+    return png(_grid(model, store, way, rows, truths))
 
 
 def png(figure: Figure) -> bytes:
@@ -37,22 +43,30 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def _grid(model: Model, store: Store, rows: np.ndarray, truths: np.ndarray) -> Figure:
-    inputs = store.about.task.inputs(Direction.FORWARD)
-    lines = {side: (side, [store.samples[side][row] for row in rows]) for side in inputs}
+def _grid(
+    model: Model, store: Store, way: Direction, rows: np.ndarray, truths: np.ndarray
+) -> Figure:
+    task = store.about.task
+
+    def shown(side: str, rows: np.ndarray) -> list[np.ndarray]:
+        """Of a very large picture, its top left corner."""
+        most = LONGEST // max([*task.source_unit, *task.target_unit, 1])
+        corner = tuple(slice(max(most, 1) * unit) for unit in task.unit(side))
+        return [store.samples[side][row][corner] for row in rows]
+
+    inputs = {side: shown(side, rows) for side in task.inputs(way)}
+    lines = {side: (side, samples) for side, samples in inputs.items()}
     for steps in sorted({model.mean_steps, model.default_steps}):
         outputs = [
-            translate_rows(model, store, Direction.FORWARD, r, steps)[0] for r in rows[:, None]
+            translate_batch(model, way, [part[None] for part in parts], steps)[0]
+            for parts in zip(*inputs.values(), strict=True)
         ]
-        lines[f"output, {steps} step{'s' * (steps > 1)}"] = ("target", outputs)
-    if len(truths):
-        real = [store.samples["target"][row] for row in truths]
-        if model.translator.codec("target").lossy:
-            lines["truth via codec"] = (
-                "target",
-                [model.reconstruct(r[None], "target")[0] for r in real],
-            )
-        lines["clean target" if model.fuses else "truth"] = ("target", real)
+        lines[f"output, {steps} step{'s' * (steps > 1)}"] = (way.end, outputs)
+    if real := shown(way.end, truths):
+        if model.translator.codec(way.end).lossy:
+            decoded = [model.reconstruct(each[None], way.end)[0] for each in real]
+            lines["truth via codec"] = (way.end, decoded)
+        lines["clean target" if model.fuses else "truth"] = (way.end, real)
     return tiled(
         {title: [_displayed(model, side, p) for p in each] for title, (side, each) in lines.items()}
     )
@@ -75,32 +89,19 @@ def tiled(lines: dict[str, list[Image.Image]], cell: tuple[float, float] = (1.4,
 def _displayed(model: Model, side: str, picture: np.ndarray) -> Image.Image:
     """In the codec's range, so that outputs and truths share one scale."""
     scaling = model.translator.codec(side).scaling
-    if scaling.domain.kind == "voxels":
-        return Image.fromarray(render_voxels(picture[None], ring(1), CELL)[0, 0, ..., 0]).convert(
-            "RGB"
-        )
-    values = scaling.read(picture[None])[0].cpu().numpy()
-    if scaling.domain.kind == "views":  # the first four, two by two
-        values = np.block(
-            [[values[:, (row + column) % values.shape[1]] for column in (0, 1)] for row in (0, 2)]
-        )
-    elif scaling.domain.kind == "vector":  # a grey square per feature
-        values = np.resize(values / 2, (1, *[math.ceil(len(values) ** 0.5)] * 2))
-    planes = values[:3] if len(values) >= 3 else values[:1].repeat(3, 0)
-    shown = Image.fromarray(
-        ((planes.transpose(1, 2, 0).clip(-1, 1) + 1) * 127.5).round().astype("u1")
-    )
-    shown.thumbnail((CELL, CELL))
-    return shown
+    centre, scale = scaling.centre.cpu().numpy(), scaling.scale.cpu().numpy()
+    return displayed(picture, scaling.domain, centre - scale, centre + scale)
 
 
-def _scatter(model: Model, store: Store, rows: np.ndarray, truths: np.ndarray) -> Figure:
-    outputs = translate_rows(model, store, Direction.FORWARD, rows, model.default_steps)
-    real = truths if len(truths) else store.rows("target", Split.TRAIN)[:POINTS]
+def _scatter(
+    model: Model, store: Store, way: Direction, rows: np.ndarray, truths: np.ndarray
+) -> Figure:
+    outputs = translate_rows(model, store, way, rows, model.default_steps)
+    real = truths if len(truths) else store.rows(way.end, Split.TRAIN)[:POINTS]
     panels = {
-        "source": store.samples["source"].take(rows),
+        way.start: store.samples[way.start].take(rows),
         f"output, {model.default_steps} steps": outputs,
-        "truth" if len(truths) else "real targets": store.samples["target"].take(real),
+        "truth" if len(truths) else "real targets": store.samples[way.end].take(real),
     }
     points = [values.reshape(len(values), -1).astype(float) for values in panels.values()]
     flat = [
@@ -108,8 +109,8 @@ def _scatter(model: Model, store: Store, rows: np.ndarray, truths: np.ndarray) -
         for values, basis in zip(points, (points[0], points[2], points[2]), strict=True)
     ]
     # One colour per sample across the panels shows where each source went.
-    if "source" in store.labels:
-        colours = colormaps["tab10"](store.labels["source"][rows] % 10)
+    if way.start in store.labels:
+        colours = colormaps["tab10"](store.labels[way.start][rows] % 10)
     else:
         colours = colormaps["viridis"](flat[0][:, 0].argsort().argsort() / len(rows))
     figure = Figure((10, 3.4), layout="constrained")

@@ -55,8 +55,25 @@ def against_pairs(
     return png(figure)
 
 
+def against_steps(curve: dict[int, dict[str, float]], default: int) -> bytes | None:
+    """Each metric against the time that a sample takes. Labels are step counts."""
+    if len(curve) < 2 or not (metrics := [name for name in curve[default] if name in METRICS]):
+        return None
+    figure = Figure((4 * len(metrics), 2.4), layout="constrained")
+    times = [1000 * row["seconds"] for row in curve.values()]
+    for axes, name in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
+        values = [row[name] for row in curve.values()]
+        axes.plot(times, values, "o-")
+        for steps, *point in zip(curve, times, values, strict=True):
+            text = f"{steps}" + " (default)" * (steps == default)
+            axes.annotate(text, (point[0], point[1]), (3, 5), textcoords="offset points")
+        axes.set(xlabel="ms a sample", title=f"{METRICS[name].title} {METRICS[name].arrow}")
+        axes.margins(0.18)
+    return png(figure)
+
+
 def learning_curves(cells: list[Cell]) -> bytes | None:
-    """The forward validation score over time, for each cell's first seed."""
+    """The validation score over time, for each cell's first seed."""
     figure = Figure((7, 3), layout="constrained")
     axes = figure.subplots()
     for cell in cells:

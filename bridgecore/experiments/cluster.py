@@ -1,4 +1,4 @@
-"""A private Ray cluster on this machine."""
+"""Where trials run: a private Ray cluster on this machine, or an existing one."""
 
 import logging
 import os
@@ -6,46 +6,125 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import ray
 
+from bridgecore.cores import usable_cores
+from bridgecore.errors import BridgecoreError
+from bridgecore.settings import Range
+
+#: Cores that feed one GPU.
+CORES_A_GPU = 4
+_TUNE = {
+    # The older reporter is the one that `verbose=0` silences.
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    #: Of an existing cluster, on one of whose nodes the sweep runs. The default is RAY_ADDRESS.
+    address: str | None = None
+    #: For each trial. The default is one if the cluster has any.
+    gpus: Annotated[float, Range(0, 1)] | None = None
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A cluster that this process has joined."""
+
+    address: str | None
+    gpus: float | None
+    scratch: Path
+
+    @property
+    def local(self) -> bool:
+        return self.address is None
+
+    def __str__(self) -> str:
+        return f"the Ray cluster at {self.address}" if self.address else "a local Ray cluster"
+
+    def share(self, trials: int) -> tuple[int, dict[str, float]]:
+        """How many trials run at once, and what each gets."""
+        totals = ray.cluster_resources()
+        cores, present = int(totals.get("CPU", 0)), totals.get("GPU", 0)
+        gpus = min(present, 1) if self.gpus is None else self.gpus
+        if not self.local:  # it may grow to meet the demand
+            threads = min(CORES_A_GPU * gpus, cores * gpus / present) if present else 1
+            return trials, {"cpu": max(1, int(threads)), "gpu": gpus}
+        if gpus and not present:
+            raise BridgecoreError(f"each trial asks for {gpus:g} of a GPU, but there is none here")
+        # Ray counts the machine's cores, even those that this process may not use.
+        cores = min(cores, usable_cores())
+        at_once = min(trials, int(present * (1 // gpus)) if gpus else cores, cores)
+        return at_once, {"cpu": cores // at_once, "gpu": gpus}
+
 
 @contextmanager
-def local_cluster() -> Iterator[Path]:
-    """Start Ray on loopback, and stop it afterwards. Yields a folder that lasts as long."""
+def joined(cluster: Cluster) -> Iterator[Pool]:
+    address = cluster.address or os.environ.get("RAY_ADDRESS", "local")
     # Ray's sockets live here, and their paths must be short.
     root = "/tmp" if os.name == "posix" else None
     with tempfile.TemporaryDirectory(prefix="bc-", dir=root, ignore_cleanup_errors=True) as folder:
-        home = Path(folder)
-        # Without this file in its home, the head probes cloud metadata addresses, even with
-        # usage statistics off.
-        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-        caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-        kept = {
-            "XDG_CACHE_HOME": str(caches),
-            "HF_HOME": str(caches / "huggingface"),
-            "PYTHONUSERBASE": str(Path.home() / ".local"),
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": _TOKEN,
-            # The older reporter is the one that `verbose=0` silences.
-            "RAY_AIR_NEW_OUTPUT": "0",
-            "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-        }
-        with _environment({name: os.environ.get(name, value) for name, value in kept.items()}):
+        local = address == "local"
+        variables = _TUNE | (
+            kept_caches() | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN} if local else {}
+        )
+        with _environment({name: os.environ.get(name, value) for name, value in variables.items()}):
             try:
-                with _environment({"HOME": folder}):
-                    ray.init(
-                        address="local",
-                        include_dashboard=False,
-                        logging_level=logging.ERROR,
-                        log_to_driver=False,
-                        object_store_memory=2**28,
-                        _temp_dir=folder,
-                    )
-                yield home
+                if local:
+                    _start(Path(folder))
+                else:
+                    _join(address)
+                yield Pool(None if local else address, cluster.gpus, Path(folder))
             finally:
                 ray.shutdown()
+
+
+def quiet_home(folder: Path) -> dict[str, str]:
+    """The variables for a Ray head. Without this file in its home, it probes cloud metadata
+    addresses, even with usage statistics off."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {"HOME": str(folder)}
+
+
+def kept_caches() -> dict[str, str]:
+    """What workers must still find, under another home."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    return {
+        "XDG_CACHE_HOME": str(caches),
+        "HF_HOME": str(caches / "huggingface"),
+        "PYTHONUSERBASE": str(Path.home() / ".local"),
+    }
+
+
+def _start(folder: Path) -> None:
+    with _environment(quiet_home(folder)):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            object_store_memory=2**28,
+            _temp_dir=str(folder),
+        )
+
+
+def _join(address: str) -> None:
+    if address.startswith(("ray://", "http")):
+        raise BridgecoreError(
+            f"{address}: give the head's HOST:PORT, and run the sweep on a node of the cluster"
+        )
+    # The workers get this very code, whatever they have installed.
+    code = {"py_modules": [str(Path(__file__).parents[1])], "excludes": ["__pycache__"]}
+    try:
+        ray.init(address, runtime_env=code, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise BridgecoreError(f"the Ray cluster at {address}: {error}") from error
 
 
 # One per process, because Ray reads its token once.

@@ -2,11 +2,12 @@
 
 import base64
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bridgecore.experiments import charts, verdicts
-from bridgecore.experiments.results import Results, picture_path
+from bridgecore.experiments.results import Cell, Results
 from bridgecore.files import atomic
 from bridgecore.metrics.catalogue import METRICS
 
@@ -30,8 +31,6 @@ CHARTED = (
 def write_report(evaluation: Path, page: Path) -> None:
     """Render the results and pictures in the folder `evaluation`."""
     results = Results.read(evaluation)
-    cells = results.cells()
-    present = {name for cell in cells for row in cell.first.scores.values() for name in row}
     environment = Environment(
         loader=PackageLoader("bridgecore.experiments", "."),
         autoescape=True,
@@ -43,27 +42,36 @@ def write_report(evaluation: Path, page: Path) -> None:
         f"data:image/png;base64,{base64.b64encode(data).decode()}"
     )
     environment.filters["shown"] = format
+    html = environment.get_template("report.html").render(
+        whole=results,
+        parts=[_part(part, evaluation) for part in results.directions],
+        no_better=verdicts.NO_BETTER,
+    )
+    with atomic(page) as draft:
+        draft.write_text(html, encoding="utf-8", errors="replace")  # file names may be no UTF-8
+
+
+def _part(results: Results, evaluation: Path) -> dict[str, Any]:
+    """What the page shows of one direction."""
+    cells = results.cells()
+    present = {name for cell in cells for row in cell.first.scores.values() for name in row}
     metric, steps = verdicts.headline(results)
     charted = [name for name in CHARTED if name in present][:3]
     at_one_step = dict.fromkeys(verdicts.AGAINST_THE_TRUTH, 1)
-    html = environment.get_template("report.html").render(
-        results=results,
-        cells=cells,
-        metrics={name: each for name, each in METRICS.items() if name in present},
-        headline=METRICS[metric].title
-        + (
-            " at one step, for methods that have a mean there" if steps else " at the default steps"
-        ),
-        against_controls=verdicts.against_controls(results),
-        worth_of_pairs=verdicts.worth_of_pairs(results),
-        chart=charts.against_pairs(cells, results.controls, charted, at_one_step),
-        curves=charts.learning_curves(cells),
-        pictures=[picture_path(evaluation, cell).read_bytes() for cell in cells],
-        maps=[
-            (cell, picture_path(evaluation, cell, "-attention").read_bytes())
-            for cell in cells
-            if cell.first.stability
-        ],
-    )
-    with atomic(page) as draft:
-        draft.write_text(html, encoding="utf-8")
+    when = "at one step, for methods that have a mean there" if steps else "at the default steps"
+
+    def picture(cell: Cell, kind: str) -> bytes | None:
+        path = results.picture(evaluation, cell, kind)
+        return path.read_bytes() if path.exists() else None
+
+    return {
+        "results": results,
+        "cells": cells,
+        "metrics": {name: each for name, each in METRICS.items() if name in present},
+        "headline": f"{METRICS[metric].title} {when}",
+        "against_controls": verdicts.against_controls(results),
+        "worth_of_pairs": verdicts.worth_of_pairs(results),
+        "chart": charts.against_pairs(cells, results.controls, charted, at_one_step),
+        "curves": charts.learning_curves(cells),
+        "picture": picture,
+    }

@@ -4,26 +4,16 @@ import csv
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from scipy.special import stdtrit
-from tqdm import tqdm
 
-from bridgecore.data.splits import Split
-from bridgecore.data.store import open_store
-from bridgecore.errors import BridgecoreError
-from bridgecore.evaluation.attention import watch_attention
-from bridgecore.evaluation.fusion import FusionBenchmark, benchmark_for
-from bridgecore.evaluation.previews import preview
-from bridgecore.experiments.trials import MANIFEST, Manifest, Trial, Winner
-from bridgecore.files import atomic, existing, read_json, stamp, write_json
-from bridgecore.model.model import Model
-from bridgecore.settings import build, describe, flatten
-from bridgecore.training.runs import PLAN, read_plan, read_progress
+from bridgecore.experiments.trials import Trial, Winner
+from bridgecore.files import atomic, existing, read_json, write_json
+from bridgecore.settings import build, flatten
 
 VERSION = 1
 RESULTS = "results.json"
@@ -44,10 +34,12 @@ class Outcome:
     conditions: dict[str, dict[str, float]]
     stability: dict[str, float]
     fuses: bool
-
-    @property
-    def validation(self) -> float:
-        return float(self.lineage["validation"].get("forward", math.inf))
+    #: The best validation score in this direction.
+    validation: float | None
+    #: Per control, the mean lead over it and its 95% half-width, across the test samples.
+    leads: dict[str, list[float]]
+    #: The names of the test samples with the least error, and then of those with the most.
+    extremes: list[str]
 
 
 @dataclass(frozen=True)
@@ -89,7 +81,11 @@ class Cell:
 
 
 def _interval(rows: list[dict[str, float]], name: str) -> tuple[float, float | None] | None:
-    values = [row[name] for row in rows if name in row]
+    return interval([row[name] for row in rows if name in row])
+
+
+def interval(values: list[float]) -> tuple[float, float | None] | None:
+    """The mean, and the half-width of its 95% interval."""
     if len(values) < 2:
         return (values[0], None) if values else None
     half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
@@ -106,6 +102,15 @@ class Results:
     notes: list[str]
     #: By condition, the controls' scores.
     conditions: dict[str, dict[str, dict[str, float]]]
+    #: The other direction's results, where both matter.
+    reverse: "Results | None" = None
+
+    @property
+    def directions(self) -> list["Results"]:
+        return [self, self.reverse] if self.reverse else [self]
+
+    def picture(self, folder: Path, cell: Cell, kind: str) -> Path:
+        return folder / f"{cell.method}-rho{cell.rho:g}-{self.protocol['direction']}-{kind}.png"
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
@@ -118,86 +123,28 @@ class Results:
             request, variant = outcome.trial.request, json.dumps(outcome.trial.variant)
             grouped[request.rho, request.name].setdefault(variant, []).append(outcome)
         return [
-            Cell(min(variants.values(), key=lambda seeds: fmean(o.validation for o in seeds)))
+            Cell(
+                min(
+                    variants.values(),
+                    key=lambda seeds: fmean(o.validation or math.inf for o in seeds),
+                )
+            )
             for _, variants in sorted(grouped.items())
         ]
-
-
-def measure(
-    folder: Path, out: Path, data: Path | None = None, metrics: Iterable[str] = ()
-) -> Results:
-    """Evaluate a sweep's trials, or one run, on the test split. Writes results and pictures."""
-    if (existing(folder) / MANIFEST).exists():
-        manifest = Manifest.read(folder)
-        folders = [trial.folder(folder) for trial in manifest.trials]
-    elif (folder / PLAN).exists():
-        plan, name, folders = read_plan(folder), folder.resolve().name, [folder]
-        manifest = Manifest(
-            name, plan.data_path, plan.data_digest, [Trial(name, plan.request)], [], []
-        )
-    else:
-        raise BridgecoreError(f"{folder}: holds neither a run nor a finished sweep")
-    data = data or folder / manifest.data_path
-    store = open_store(data)
-    if store.digest != manifest.data_digest:
-        raise BridgecoreError(f"{data}: is not the data that {folder} was trained on")
-    fusion = any(read_plan(run).recipe.fuses for run in folders)
-    benchmark, outcomes, maps = benchmark_for(store, fusion, extra=metrics), [], {}
-    bar = tqdm(manifest.trials, desc="evaluating", leave=False, disable=None)
-    for trial, run in zip(bar, folders, strict=True):
-        model = Model.open(run)
-        scores = {str(steps): row for steps, row in benchmark.measure_model(model).items()}
-        history, key = read_progress(run).history, "validation/forward"
-        curve = [[entry["seconds"], entry[key]] for entry in history if key in entry]
-        attention = watch_attention(model, store, benchmark.rows)
-        maps[trial.name] = attention.maps if attention else b""
-        extras = (
-            benchmark.measure_ceiling(model),
-            benchmark.model_by_condition(model),
-            attention.stability if attention else {},
-        )
-        outcomes.append(
-            Outcome(trial, model.lineage, model.default_steps, scores, curve, *extras, model.fuses)
-        )
-    controls = benchmark.measure_controls()
-    results = Results(
-        manifest.name,
-        benchmark.protocol(),
-        controls,
-        outcomes,
-        manifest.winners,
-        manifest.notes,
-        benchmark.controls_by_condition(),
-    )
-    runs = dict(zip((trial.name for trial in manifest.trials), folders, strict=True))
-    for cell in results.cells():
-        model = Model.open(runs[cell.first.trial.name])
-        samples = (
-            benchmark.preview(model)
-            if isinstance(benchmark, FusionBenchmark)
-            else preview(model, store, Split.TEST)
-        )
-        for kind, picture in {"": samples, "-attention": maps[cell.first.trial.name]}.items():
-            if picture:
-                with atomic(picture_path(out, cell, kind)) as draft:
-                    draft.write_bytes(picture)
-    write_json(out / RESULTS, stamp("results", VERSION) | {"results": describe(results)})
-    return results
-
-
-def picture_path(folder: Path, cell: Cell, kind: str = "") -> Path:
-    return folder / f"{cell.method}-rho{cell.rho:g}{kind}.png"
 
 
 def write_summary(results: Results, metrics: Path, plot: Path) -> None:
     """Means over seeds at the default step count, as DVC's metrics and plots read them."""
     summary: dict[str, Any] = {}
     rows = []
-    for cell in results.cells():
-        names = cell.first.scores[str(cell.first.default_steps)]
-        means = {name: found[0] for name in names if (found := cell.estimate(name))}
-        summary.setdefault(cell.method, {})[f"rho={cell.rho:g}"] = means
-        rows += [(cell.method, cell.rho, cell.pairs, *item) for item in means.items()]
-    write_json(metrics, flatten(summary | results.controls))
+    for part in results.directions:
+        prefix = "reverse." * (part is results.reverse)
+        for cell in part.cells():
+            names = cell.first.scores[str(cell.first.default_steps)]
+            means = {name: found[0] for name in names if (found := cell.estimate(name))}
+            summary[f"{prefix}{cell.method}.rho={cell.rho:g}"] = means
+            rows += [(prefix + cell.method, cell.rho, cell.pairs, *item) for item in means.items()]
+        summary |= {prefix + name: scores for name, scores in part.controls.items()}
+    write_json(metrics, flatten(summary))
     with atomic(plot) as draft, draft.open("w", newline="") as file:
         csv.writer(file).writerows([("method", "rho", "pairs", "metric", "value"), *rows])

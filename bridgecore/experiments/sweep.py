@@ -6,18 +6,79 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from bridgecore.data.store import open_store
+from filelock import FileLock, Timeout
+from ray import tune
+
+from bridgecore.data.store import Store, open_store
 from bridgecore.errors import BridgecoreError
-from bridgecore.experiments.registry import alias_for, check_name, register
+from bridgecore.experiments.cluster import Cluster, Pool, joined
+from bridgecore.experiments.gate import challenge
+from bridgecore.experiments.registry import CHALLENGER, alias_for, check_name, register
 from bridgecore.experiments.tracking import Tracker
 from bridgecore.experiments.trials import Manifest, Sweep, Trial, Winner, plan_trials
-from bridgecore.experiments.tuning import Listener, run_trials
-from bridgecore.training.runs import CHECKPOINT, read_plan, read_progress
+from bridgecore.experiments.tuning import Config, Listener, Work, run_trials
+from bridgecore.training.runs import CHECKPOINT, read_plan, read_progress, relink
+
+Say = Callable[[str], None]
+LOCAL = Cluster()
+
+
+class Session:
+    """The trials of one sweep or search, as they end."""
+
+    def __init__(self, tracker: Tracker, store: Store, out: Path, say: Say) -> None:
+        self.tracker, self.store, self.out, self.say = tracker, store, out, say
+        self.ended: dict[str, Trial] = {}
+        self.errors: dict[str, str] = {}
+        self._count = 0
+
+    def run(self, pool: Pool, work: Work, count: int, space: Config, **search: Any) -> None:
+        self.say(f"training {count} trial{'s' * (count > 1)} on {pool}")
+        expected = self._count + count
+        listener = Listener(work, self.tracker.begin, self.tracker.log_curves, self.end)
+        run_trials(pool, listener, count, space, **search)
+        if self._count < expected:  # Tune swallows Ctrl-C, and returns as if it had finished
+            raise KeyboardInterrupt
+
+    def end(self, trial: Trial, error: str | None) -> None:
+        folder, self.ended[trial.name] = trial.folder(self.out), trial
+        self._count += 1
+        if error:
+            self.errors[trial.name], result = error, f"failed: {error}"
+        else:
+            relink(folder, self.store.path or folder)
+            progress = read_progress(folder)
+            self.tracker.log_curves(trial, progress.history)
+            result = f"validation {self.score(trial):.4f}" + ", stopped early" * (
+                progress.share < 1
+            )
+        self.tracker.finish(trial, folder, error)
+        self.say(f"[{self._count}] {trial.name}: {result}")
+
+    def score(self, trial: Trial) -> float:
+        return next(iter(read_progress(trial.folder(self.out)).best_scores.values()), math.inf)
+
+
+@contextmanager
+def opened(
+    name: str, store: Store, out: Path, kind: str, identity: list[Any], say: Say
+) -> Iterator[Session]:
+    """Lock the folder, and open its MLflow run. The same `identity` continues an earlier one."""
+    if out.is_file():
+        raise BridgecoreError(f"{out}: is a file, but a {kind} is a folder")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise BridgecoreError(f"{out}: another process is running a {kind} there") from None
+    with lock, Tracker(name, store.digest, out, kind, identity) as tracker:
+        yield Session(tracker, store, out, say)
 
 
 def run_sweep(
-    sweep: Sweep, data: Path, out: Path, name: str, say: Callable[[str], None] = print
+    sweep: Sweep, data: Path, out: Path, name: str, say: Say = print, cluster: Cluster = LOCAL
 ) -> Manifest:
     """Trials that an earlier call finished are kept, and those that it began are resumed."""
     check_name(name)
@@ -25,36 +86,43 @@ def run_sweep(
     trials, notes = plan_trials(sweep.requests(), store)
     for note in notes:
         say(note)
-    with train_trials(trials, data, out, name, say) as (tracker, errors):
-        finished = [trial for trial in trials if trial.name not in errors]
-        winners = _register(finished, out, name, tracker)
-    notes += [f"failed: {trial}: {error}" for trial, error in errors.items()]
+    with train_trials(trials, data, out, name, say, cluster) as session:
+        finished = [trial for trial in trials if trial.name not in session.errors]
+        session.tracker.outbox.flush()
+        winners = _register(finished, name, session)
+    notes += [f"failed: {trial}: {error}" for trial, error in session.errors.items()]
     path = os.path.relpath(data.resolve(), out.resolve())
-    manifest = Manifest(name, path, store.digest, finished, winners, notes)
+    manifest = Manifest(name, path, store.digest, finished, winners, notes, session.tracker.parent)
     manifest.write(out)
     for winner in winners:
-        say(f"registered {winner.uri} (version {winner.version}): {winner.trial}")
+        verdict = f"; {winner.verdict}" * bool(winner.verdict)
+        say(f"registered {winner.uri} (version {winner.version}): {winner.trial}{verdict}")
     return manifest
 
 
 @contextmanager
 def train_trials(
-    trials: list[Trial], data: Path, out: Path, name: str, say: Callable[[str], None]
-) -> Iterator[tuple[Tracker, dict[str, str]]]:
-    """Run and log the trials. Yields the open MLflow run, and the errors of those that failed."""
-    if out.is_file():
-        raise BridgecoreError(f"{out}: is a file, but a sweep is a folder")
-    tracker, succeeded = Tracker(name, open_store(data).digest, trials, out), False
-    try:
-        errors = _run(trials, data, out, tracker, say)
-        cells = {(t.request.name, t.request.rho) for t in trials if t.name not in errors}
+    trials: list[Trial], data: Path, out: Path, name: str, say: Say, cluster: Cluster = LOCAL
+) -> Iterator[Session]:
+    """Run and log the trials. Their MLflow run stays open within the block."""
+    store = open_store(data)
+    with opened(name, store, out, "sweep", sorted(t.name for t in trials), say) as session:
+        for trial in trials:
+            folder = trial.folder(out)
+            if (folder / CHECKPOINT).exists() and read_progress(folder).share == 1:
+                session.tracker.begin(trial)
+                session.end(trial, None)
+        if pending := [trial for trial in trials if trial.name not in session.ended]:
+            work = Work(data.resolve(), store.digest, out.resolve(), lambda c: pending[c["index"]])
+            with joined(cluster) as pool:
+                session.run(
+                    pool, work, len(pending), {"index": tune.grid_search(range(len(pending)))}
+                )
+        cells = {(t.request.name, t.request.rho) for t in trials if t.name not in session.errors}
         for trial in trials:  # a grid may hold values that fail, but a whole cell may not
             if (trial.request.name, trial.request.rho) not in cells:
-                raise BridgecoreError(f"trial {trial.name} failed: {errors[trial.name]}")
-        yield tracker, errors
-        succeeded = True
-    finally:
-        tracker.close(succeeded)
+                raise BridgecoreError(f"trial {trial.name} failed: {session.errors[trial.name]}")
+        yield session
 
 
 def prune(manifest: Manifest, out: Path) -> None:
@@ -64,45 +132,22 @@ def prune(manifest: Manifest, out: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _run(
-    trials: list[Trial], data: Path, out: Path, tracker: Tracker, say: Callable[[str], None]
-) -> dict[str, str]:
-    """Returns the error of each trial that failed."""
-    outcomes: dict[str, str | None] = {}
+def _register(trials: list[Trial], name: str, session: Session) -> list[Winner]:
+    """Trials compete within one ρ, where they share their validation data. Beside a fusion or a
+    two-way model, one that does less is only a control."""
+    recipes = {trial.name: read_plan(trial.folder(session.out)).recipe for trial in trials}
 
-    def end(trial: Trial, error: str | None) -> None:
-        outcomes[trial.name] = error
-        tracker.finish(trial, trial.folder(out), error)
-        result = f"failed: {error}" if error else f"validation {_score(trial, out):.4f}"
-        say(f"[{len(outcomes)}/{len(trials)}] {trial.name}: {result}")
+    def rank(trial: Trial) -> tuple[bool, int, float]:
+        recipe = recipes[trial.name]
+        one_way = ("both", "forward", "reverse").index(recipe.directions)
+        return not recipe.fuses, one_way, session.score(trial)
 
-    for trial in trials:
-        if (trial.folder(out) / CHECKPOINT).exists():
-            progress = read_progress(trial.folder(out))
-            if progress.share == 1:
-                tracker.begin(trial)
-                tracker.log_curves(trial, progress.history)
-                end(trial, None)
-    if pending := [trial for trial in trials if trial.name not in outcomes]:
-        say(f"training {len(pending)} trial{'s' * (len(pending) > 1)} on a local Ray cluster")
-        run_trials(data, out, Listener(pending, tracker.begin, tracker.log_curves, end))
-    if len(outcomes) < len(trials):  # Tune swallows Ctrl-C, and returns as if it had finished
-        raise KeyboardInterrupt
-    return {name: error for name, error in outcomes.items() if error}
-
-
-def _score(trial: Trial, out: Path) -> float:
-    return read_progress(trial.folder(out)).best_scores.get("forward", math.inf)
-
-
-def _register(trials: list[Trial], out: Path, name: str, tracker: Tracker) -> list[Winner]:
-    """Trials compete within one ρ, where they share their validation data. Beside a fusion, any
-    other model is only a control, and its score is in other units."""
-    trials = [t for t in trials if read_plan(t.folder(out)).recipe.fuses] or trials
-    winners, shares = [], sorted({trial.request.rho for trial in trials})
+    client, winners = session.tracker.client, []
+    shares = sorted({trial.request.rho for trial in trials})
     for rho in shares:
-        best = min((t for t in trials if t.request.rho == rho), key=lambda t: _score(t, out))
-        aliases = [alias_for(rho), *["champion"] * (rho == shares[-1])]
-        version = register(tracker.client, name, best.folder(out), tracker.runs[best.name], aliases)
-        winners.append(Winner(rho, best.name, version, f"models:/{name}@{aliases[0]}"))
+        best, last = min((t for t in trials if t.request.rho == rho), key=rank), rho == shares[-1]
+        aliases, run = [alias_for(rho), *[CHALLENGER] * last], session.tracker.runs[best.name]
+        version = register(client, name, best.folder(session.out), run, aliases)
+        verdict = challenge(client, name, version, session.store) if last else ""
+        winners.append(Winner(rho, best.name, version, f"models:/{name}@{aliases[0]}", verdict))
     return winners

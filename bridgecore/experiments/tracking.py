@@ -3,101 +3,127 @@
 Only the sweep's own process writes, so workers need neither MLflow nor access to its store.
 """
 
-import logging
-import os
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Self
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 
 from bridgecore.errors import BridgecoreError
+from bridgecore.experiments.backend import ARTIFACTS, Outbox, connect, embedded_folder
 from bridgecore.experiments.trials import Trial, code_digest, digest
 from bridgecore.settings import describe, flatten
 from bridgecore.training.runs import PLAN, read_plan
 
-DATABASE = "mlflow.db"
-_KEY = "bridgecore.key"
+_KEY, _FOLDER = "bridgecore.key", "bridgecore.folder"
+#: Seconds that a failed or interrupted sweep waits for a server that is down.
+PARTING = 10
 
 
-def connect(create: bool) -> MlflowClient:
-    """MLFLOW_TRACKING_URI if it is set, and otherwise `mlflow.db` in the working folder.
-
-    Without `create`, the nearest `mlflow.db` above the working folder will do too.
-    """
-    logging.getLogger("mlflow").setLevel(logging.WARNING)
-    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-        return MlflowClient(uri)
-    candidates = (folder / DATABASE for folder in (Path.cwd(), *Path.cwd().parents))
-    if (database := next((path for path in candidates if create or path.exists()), None)) is None:
-        raise BridgecoreError(
-            f"no {DATABASE} in {Path.cwd()} or above; run this where the sweep ran, or set"
-            " MLFLOW_TRACKING_URI"
-        )
-    return MlflowClient(f"sqlite:///{database}", f"sqlite:///{database}")
+def run_link(client: MlflowClient, run: str) -> str:
+    """Without a server, the address at which `mlflow ui` shows it."""
+    uri = client.tracking_uri
+    server = uri.rstrip("/") if uri.startswith("http") else "http://127.0.0.1:5000"
+    return f"{server}/#/experiments/{client.get_run(run).info.experiment_id}/runs/{run}"
 
 
 class Tracker:
     """Running a sweep again continues its runs, so none is duplicated."""
 
-    def __init__(self, name: str, data_digest: str, trials: list[Trial], folder: Path) -> None:
+    def __init__(
+        self, name: str, data_digest: str, folder: Path, kind: str, identity: list[Any]
+    ) -> None:
         self.client = connect(create=True)
-        self.experiment = self._experiment(name)
+        self.outbox = Outbox(self.client.tracking_uri)
+        root, folder = embedded_folder(self.client), folder.resolve()
+        # Within a project that may move, a folder is known by its relative path.
+        inside = root and folder.is_relative_to(root)
+        place = digest(str(folder.relative_to(root) if root and inside else folder))
         self.tags = {"bridgecore.data_digest": data_digest, "bridgecore.code_digest": code_digest()}
-        self.tags |= _commit()
-        key = digest([str(folder.resolve()), sorted(trial.name for trial in trials)])
-        self.parent = self._open(f"sweep of {len(trials)} trials", key, {}).info.run_id
+        self.tags |= _commit() | {_FOLDER: place}
+        self.experiment = self.parent = ""
         self.runs: dict[str, str] = {}
         self._logged: dict[str, int] = {}
+        self.outbox.post(lambda: self._start(name, kind, digest([place, identity])))
+
+    def __enter__(self) -> Self:
+        if embedded_folder(self.client):
+            self.outbox.flush()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        status = {None: "FINISHED", KeyboardInterrupt: "KILLED"}.get(kind, "FAILED")  # type: ignore[arg-type]
+        self.outbox.post(lambda: self.client.set_terminated(self.parent, status))
+        self.outbox.post(self._close_strays)
+        if kind is None:
+            self.outbox.flush()
+        else:
+            with suppress(BridgecoreError):  # the first error is the one to tell
+                self.outbox.flush(PARTING)
 
     def begin(self, trial: Trial) -> None:
-        key = digest([self.parent, trial.name])
-        run = self._open(trial.name, key, {"mlflow.parentRunId": self.parent})
-        self.runs[trial.name] = run.info.run_id
-        self._logged[trial.name] = int(run.data.metrics.get("entries", 0))
+        def send() -> None:
+            key = digest([self.parent, trial.name])
+            run = self._open(trial.name, key, {"mlflow.parentRunId": self.parent})
+            self.runs[trial.name] = run.info.run_id
+            self._logged[trial.name] = int(run.data.metrics.get("entries", 0))
+
+        self.outbox.post(send)
 
     def log_curves(self, trial: Trial, history: list[dict[str, float]]) -> None:
         """Log the entries of `history` that are new."""
         now = int(time.time() * 1000)
-        metrics = [
-            Metric(name, value, now, int(entry["step"]))
-            for entry in history[self._logged[trial.name] :]
-            for name, value in entry.items()
-            if name != "step"
-        ]
-        if metrics:
-            metrics.append(Metric("entries", len(history), now, int(history[-1]["step"])))
-            self.client.log_batch(self.runs[trial.name], metrics)
-            self._logged[trial.name] = len(history)
+
+        def send() -> None:
+            metrics = [
+                Metric(name, value, now, int(entry["step"]))
+                for entry in history[self._logged[trial.name] :]
+                for name, value in entry.items()
+                if name != "step"
+            ]
+            if metrics:
+                metrics.append(Metric("entries", len(history), now, int(history[-1]["step"])))
+                self.client.log_batch(self.runs[trial.name], metrics)
+                self._logged[trial.name] = len(history)
+
+        self.outbox.post(send)
 
     def finish(self, trial: Trial, folder: Path, error: str | None) -> None:
-        run = self.runs.pop(trial.name) if error else self.runs[trial.name]
-        values = describe(trial.request) | {"overrides": {}}
-        if (folder / PLAN).exists():
-            values |= describe(read_plan(folder).recipe)
-        params = [Param(key, str(value)) for key, value in flatten(values).items()]
-        self.client.log_batch(run, params=params)
-        for picture in folder.glob("*.png"):
-            self.client.log_artifact(run, str(picture))
-        if error:
-            self.client.set_tag(run, "bridgecore.error", error)
-        self.client.set_terminated(run, "FAILED" if error else "FINISHED")
+        def send() -> None:
+            run, values = self.runs[trial.name], describe(trial.request) | {"overrides": {}}
+            if (folder / PLAN).exists():
+                values |= describe(read_plan(folder).recipe)
+            params = [Param(key, str(value)) for key, value in flatten(values).items()]
+            if not self.client.get_run(run).data.params:
+                self.client.log_batch(run, params=params)
+            for picture in folder.glob("*.png"):
+                self.client.log_artifact(run, str(picture))
+            if error:
+                self.client.set_tag(run, "bridgecore.error", error)
+            self.client.set_terminated(run, "FAILED" if error else "FINISHED")
 
-    def close(self, succeeded: bool) -> None:
-        for run in self.runs.values():
-            if self.client.get_run(run).info.status == "RUNNING":
-                self.client.set_terminated(run, "KILLED")
-        self.client.set_terminated(self.parent, "FINISHED" if succeeded else "FAILED")
+        self.outbox.post(send)
 
-    def _experiment(self, name: str) -> str:
+    def _start(self, name: str, kind: str, key: str) -> None:
         if (found := self.client.get_experiment_by_name(name)) is None:
-            embedded = not os.environ.get("MLFLOW_TRACKING_URI")
-            location = (Path.cwd() / "mlruns" / name).as_uri() if embedded else None
-            return str(self.client.create_experiment(name, location))
-        if found.lifecycle_stage != "active":
-            raise BridgecoreError(f"MLflow's experiment '{name}' was deleted; pick another name")
-        return str(found.experiment_id)
+            root = embedded_folder(self.client)
+            location = (root / ARTIFACTS / name).as_uri() if root else None
+            self.experiment = str(self.client.create_experiment(name, location))
+        elif found.lifecycle_stage != "active":
+            raise BridgecoreError(f"the experiment '{name}' was deleted; pick another name")
+        else:
+            self.experiment = str(found.experiment_id)
+        self._close_strays()
+        self.parent = self._open(kind, key, {}).info.run_id
+
+    def _close_strays(self) -> None:
+        """This process holds the folder, so its other open runs are those of one that died."""
+        wanted = f"tags.`{_FOLDER}` = '{self.tags[_FOLDER]}' and attributes.status = 'RUNNING'"
+        for run in self.client.search_runs([self.experiment], wanted):
+            self.client.set_terminated(run.info.run_id, "KILLED")
 
     def _open(self, name: str, key: str, tags: dict[str, str]) -> Run:
         for run in self.client.search_runs([self.experiment], f"tags.`{_KEY}` = '{key}'"):

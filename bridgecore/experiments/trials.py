@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Protocol, reveal
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import read_json, stamp, write_json
 from bridgecore.recipes import NeedsPairsError, resolve
-from bridgecore.settings import Count, Seed, Share, build, describe, flatten, seconds
+from bridgecore.settings import Count, Range, Seed, Share, build, describe, flatten, seconds
 from bridgecore.training.runs import Request
 
 VERSION = 1
@@ -29,6 +29,57 @@ class Preset:
 
     method: str
     set: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A search's winner. A sweep trains it at that ρ, beside its other trials."""
+
+    method: str
+    rho: Share
+    set: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Span:
+    low: float
+    high: float
+    log: bool = False
+    whole: bool = False
+
+    def __post_init__(self) -> None:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise BridgecoreError("a span needs low below high, and above 0 if it is logarithmic")
+
+
+@dataclass(frozen=True)
+class Search:
+    #: Per dotted recipe key, a list of choices or a span.
+    space: dict[str, Any]
+    #: A method, or one of the sweep's presets.
+    method: str = "auto"
+    trials: Annotated[int, Range(1, MOST_TRIALS)] = 16
+
+    def __post_init__(self) -> None:
+        if not self.dimensions() or not all(self.dimensions().values()):
+            raise BridgecoreError("search.space must give each key a span, or a list of choices")
+
+    def dimensions(self) -> dict[str, Span | list[Any]]:
+        return {
+            key: values if isinstance(values, list) else build(Span, values, f"search.space.{key}")
+            for key, values in self.space.items()
+        }
+
+    def corners(self) -> list[dict[str, Any]]:
+        """Settings that, between them, hold every choice and bound."""
+        ends = {
+            key: each
+            if isinstance(each, list)
+            else [int(x) if each.whole else x for x in (each.low, each.high)]
+            for key, each in self.dimensions().items()
+        }
+        count = max(map(len, ends.values()))
+        return [{key: each[at % len(each)] for key, each in ends.items()} for at in range(count)]
 
 
 @dataclass(frozen=True)
@@ -48,6 +99,7 @@ class Sweep:
     grid: dict[str, Any] = field(default_factory=dict)
     #: `methods` may name these too.
     presets: dict[str, Preset] = field(default_factory=dict)
+    tuned: tuple[Tuned, ...] = ()
 
     def __post_init__(self) -> None:
         for name in self.presets:
@@ -65,12 +117,17 @@ class Sweep:
         if not 0 < len(cells) <= MOST_TRIALS:
             raise BridgecoreError(f"a sweep must have from 1 to {MOST_TRIALS:,} trials")
         budget = (self.steps, seconds(self.time) if self.time else None)
+        wanted = [
+            (rho, name, seed, dict(zip(grid, v, strict=True)), "") for rho, name, seed, *v in cells
+        ]
+        wanted += [
+            (t.rho, t.method, seed, flatten(t.set), "-tuned") for t in self.tuned for seed in seeds
+        ]
         found = []
-        for rho, method, seed, *values in cells:
-            variant = dict(zip(grid, values, strict=True))
+        for rho, method, seed, variant, suffix in wanted:
             preset = self.presets.get(method, Preset(method))
             overrides = flatten(preset.set) | flatten(self.set) | variant
-            label = method if method in self.presets else ""
+            label = method + suffix if suffix or method in self.presets else ""
             request = Request(preset.method, rho, self.protocol, seed, *budget, overrides, label)
             found.append((request, variant))
         return found
@@ -94,6 +151,8 @@ class Winner:
     trial: str
     version: int
     uri: str
+    #: How its challenge to the champion went, if it made one.
+    verdict: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,6 +166,14 @@ class Manifest:
     winners: list[Winner]
     #: What was skipped or failed, and why.
     notes: list[str]
+    #: Its run in MLflow.
+    run: str = ""
+
+    def winning_run(self, folder: Path) -> Path:
+        """The folder of the best trial at the largest ρ."""
+        if not self.winners:
+            raise BridgecoreError(f"{folder}: this sweep has no winner; name one of its trials")
+        return folder / "trials" / self.winners[-1].trial
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, stamp("sweep", VERSION) | {"sweep": describe(self)})
@@ -128,9 +195,8 @@ def plan_trials(
         except NeedsPairsError as error:
             skipped.append(str(error))
             continue
-        key = digest([describe(request), store.digest, code_digest()])[:10]
-        name = f"{request.name}-rho{request.rho:g}-seed{request.seed}-{key}"
-        trials[name] = Trial(name, request, variant)
+        trial = trial_for(request, variant, store.digest)
+        trials[trial.name] = trial
     if not trials:
         raise BridgecoreError(skipped[0])
     if len(frozen) > 1:
@@ -139,6 +205,11 @@ def plan_trials(
             " others; give it a sweep of its own"
         )
     return list(trials.values()), [f"skipped: {note}" for note in dict.fromkeys(skipped)]
+
+
+def trial_for(request: Request, variant: dict[str, Any], data_digest: str) -> Trial:
+    key = digest([describe(request), data_digest, code_digest()])[:10]
+    return Trial(f"{request.name}-rho{request.rho:g}-seed{request.seed}-{key}", request, variant)
 
 
 def digest(value: object) -> str:

@@ -1,30 +1,40 @@
 """Runs trials on Ray Tune. Each is an ordinary run folder, which resumes by itself."""
 
-import os
-import sys
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
 import torch
 from ray import tune
 
-from bridgecore.data.splits import Split
-from bridgecore.data.store import open_store
+from bridgecore.api import train_with_previews
 from bridgecore.errors import BridgecoreError
-from bridgecore.evaluation.previews import preview
-from bridgecore.experiments.cluster import local_cluster
+from bridgecore.experiments.cluster import Pool
+from bridgecore.experiments.depot import Depot
 from bridgecore.experiments.trials import Trial
-from bridgecore.files import atomic
-from bridgecore.model.model import Model
-from bridgecore.recipes.launch import train
-from bridgecore.training.trainer import Trainer
+from bridgecore.training.trainer import Progress, Trainer
 
-REPORT_SECONDS = 10
+REPORT_SECONDS, SEND_SECONDS = 10, 1
+#: How often a trial restarts after its worker died.
+RESTARTS = 3
+#: Tune's schedulers need a number from a trial that has no validation score.
+UNSCORED = 1e9
 History = list[dict[str, float]]
+Config = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a worker needs to run any trial of a sweep. Paths are absolute, and the driver's."""
+
+    data: Path
+    digest: str
+    out: Path
+    trial: Callable[[Config], Trial]
 
 
 class Listener(tune.Callback):
@@ -32,73 +42,88 @@ class Listener(tune.Callback):
 
     def __init__(
         self,
-        trials: list[Trial],
+        work: Work,
         begin: Callable[[Trial], None],
         progress: Callable[[Trial, History], None],
         end: Callable[[Trial, str | None], None],
     ) -> None:
-        self.trials, self.begin, self.progress, self.end = trials, begin, progress, end
+        self.work, self.begin, self.progress, self.end = work, begin, progress, end
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune snapshots its callbacks, but a sweep resumes from its run folders
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.begin(self.trials[trial.config["index"]])
+        self.begin(self.work.trial(trial.config))
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any
     ) -> None:
-        self.progress(self.trials[trial.config["index"]], result["history"])
+        self.progress(self.work.trial(trial.config), result["history"])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.end(self.trials[trial.config["index"]], trial.last_result.get("error"))
+        self.end(self.work.trial(trial.config), trial.last_result.get("error"))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.end(self.trials[trial.config["index"]], "its worker crashed; Ray's log above says why")
+        cause = (str(trial.get_ray_error() or "").strip().splitlines() or ["it died"])[-1]
+        self.end(self.work.trial(trial.config), f"its worker failed: {cause}")
 
 
-def run_trials(data: Path, out: Path, listener: Listener) -> None:
-    """As many at once as there are cores, or one per GPU."""
-    trials = listener.trials
-    with local_cluster() as folder, warnings.catch_warnings():
+def run_trials(pool: Pool, listener: Listener, count: int, space: Config, **search: Any) -> None:
+    """`search` holds further options of Tune's, such as a scheduler."""
+    at_once, resources = pool.share(count)
+    trainable = tune.with_parameters(
+        _train,
+        work=listener.work,
+        threads=int(resources["cpu"]),
+        depot=None if pool.local else Depot(),
+    )
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        resources = ray.cluster_resources()
-        cores, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
-        # Ray counts the machine's cores, even those that this process may not use.
-        usable = min(cores, len(os.sched_getaffinity(0))) if sys.platform == "linux" else cores
-        at_once = min(len(trials), gpus or usable, usable)
-        threads = usable // at_once
-        # Trials change directory, so their paths must be absolute.
-        trainable = tune.with_parameters(
-            _train, trials=trials, data=data.resolve(), out=out.resolve(), threads=threads
-        )
         tune.Tuner(
-            tune.with_resources(trainable, {"cpu": threads, "gpu": min(gpus, 1)}),
-            param_space={"index": tune.grid_search(range(len(trials)))},
-            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=at_once),
-            run_config=tune.RunConfig(storage_path=str(folder), callbacks=[listener], verbose=0),
+            tune.with_resources(trainable, resources),
+            param_space=space,
+            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=at_once, **search),
+            run_config=tune.RunConfig(
+                storage_path=str(pool.scratch),
+                callbacks=[listener],
+                failure_config=tune.FailureConfig(max_failures=RESTARTS),
+                verbose=0,
+            ),
         ).fit()
 
 
-def _train(
-    config: dict[str, int], trials: list[Trial], data: Path, out: Path, threads: int
-) -> None:
+def _train(config: Config, work: Work, threads: int, depot: Depot | None) -> None:
     torch.set_num_threads(threads)
-    trial, reported = trials[config["index"]], time.monotonic()
-
-    def watch(trainer: Trainer) -> None:
-        nonlocal reported
-        if time.monotonic() - reported > REPORT_SECONDS:
-            tune.report({"history": list(trainer.progress.history)})
-            reported = time.monotonic()
-
-    folder = trial.folder(out)
+    trial, reported, sent = work.trial(config), time.monotonic(), 0.0
+    run = trial.folder(work.out)
+    in_place = nullcontext((work.data, run, lambda: None))
     try:
-        progress = train(data, folder, trial.request, watch)
+        with depot.borrowed(work.data, work.digest, run) if depot else in_place as place:
+            data, folder, send = place
+
+            def watch(trainer: Trainer) -> None:
+                nonlocal reported, sent
+                progress, now = trainer.progress, time.monotonic()
+                if now > sent + SEND_SECONDS:
+                    send()
+                    sent = now
+                due = progress.validated_at == progress.step or now > reported + REPORT_SECONDS
+                if due and progress.share < 1:
+                    tune.report(_result(progress))
+                    reported = now
+
+            progress = train_with_previews(data, folder, trial.request, watch)
+            send()
     except (BridgecoreError, OSError) as error:  # as a result, which spares the user a traceback
-        tune.report({"history": [], "error": str(error)})
-        return
-    if picture := preview(Model.open(folder), open_store(data), Split.VALIDATION):
-        with atomic(folder / "validation.png") as draft:
-            draft.write_bytes(picture)
-    tune.report({"history": progress.history})
+        tune.report(_result(Progress()) | {"error": str(error)})
+    else:
+        tune.report(_result(progress))
+
+
+def _result(progress: Progress) -> Config:
+    score = next(iter(progress.best_scores.values()), None)
+    return {
+        "history": list(progress.history),
+        "percent": 0 if score is None else int(100 * progress.share + 1e-6),
+        "score": UNSCORED if score is None else score,
+    }

@@ -3,11 +3,13 @@
 import math
 from itertools import pairwise
 
+from bridgecore.evaluation.benchmark import REAL, REDRAWN
 from bridgecore.evaluation.fusion import REFERENCE
 from bridgecore.experiments.results import Cell, Results
 from bridgecore.metrics.catalogue import METRICS
 
 AGAINST_THE_TRUTH = ("psnr", "ssim", "iou", "mse")
+NO_BETTER = "This model does not beat its control."
 
 
 def headline(results: Results) -> tuple[str, int | None]:
@@ -26,17 +28,27 @@ def headline(results: Results) -> tuple[str, int | None]:
 def against_controls(results: Results) -> list[str]:
     metric, steps = headline(results)
     controls = {
-        n: s[metric] for n, s in results.controls.items() if n not in ("real targets", REFERENCE)
+        name: scores[metric]
+        for name, scores in results.controls.items()
+        if name not in (REAL, REDRAWN, REFERENCE)
     }
     best = max(controls, key=lambda name: METRICS[metric].merit(controls[name]))
     lines = []
     for cell in results.cells():
-        if found := cell.estimate(metric, steps):
-            word = _compare(metric, found, (controls[best], 0.0))
-            lines.append(
-                f"{_name(cell)} is {word} the best control, {best}:"
-                f" {_number(metric, found[0])} against {_number(metric, controls[best])}."
-            )
+        if not (found := cell.estimate(metric, steps)):
+            continue
+        word, lead = _compare(metric, found, (controls[best], 0.0)), ""
+        if found[1] is None and metric in AGAINST_THE_TRUTH and best in cell.first.leads:
+            gain, half = cell.first.leads[best]
+            word = "ahead, on one seed, of" if gain > half else "not clearly ahead of"
+            lead = f", a lead of {gain:.3g} ± {half:.2g} over the test samples"
+        failed = not word.startswith(("ahead", "better"))
+        lines.append(
+            f"{_name(cell)} is {word} the best control, {best}:"
+            f" {_number(metric, found[0])} against {_number(metric, controls[best])}{lead}."
+            + f" {NO_BETTER}"
+            * failed
+        )
     return lines
 
 

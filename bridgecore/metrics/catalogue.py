@@ -54,6 +54,13 @@ METRICS = {
     "lpips": Metric(
         "LPIPS", False, "version 0.1 on VGG-16, per picture at its own size, then averaged"
     ),
+    "histogram": Metric(
+        "Histogram distance",
+        False,
+        "total variation between the pooled grey levels above 9, of 255, of the outputs and of the"
+        " test targets; for real targets, from the training targets",
+        ".3f",
+    ),
     "fid": Metric("FID", False, f"{_FRECHET}; with the standard 2015 weights", ".2f"),
     "is": Metric("IS", True, f"{_SCORE}; with the standard 2015 weights", ".2f"),
     "fd_tv": Metric("FD-tv", False, f"{_FRECHET}; {_OTHER}", ".2f"),

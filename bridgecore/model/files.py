@@ -1,22 +1,25 @@
 """Translates files: a folder into a folder, a `.npy` into a `.npy`, one picture into one."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
-from bridgecore.data.domains import Direction, Domain, conform
+from bridgecore.data.deep import write_tiff
+from bridgecore.data.domains import Direction, Domain, Half, cast, conform
 from bridgecore.data.pairing import partners
-from bridgecore.data.pictures import SUFFIXES, fits_png, write_png
+from bridgecore.data.pictures import SUFFIXES, TIFFS, fits_png, write_png
 from bridgecore.data.readers import Collection, fold, open_collection, refuse_problems, stem
 from bridgecore.data.shapes import write_binvox, write_obj
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import atomic, atomic_folder
 from bridgecore.model.model import Model
-from bridgecore.settings import Count, Seed, Steps
+from bridgecore.settings import Count, Seed, Steps, convert
 
+SUMMARIES = ("mean", "uncertainty")
 Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
@@ -36,10 +39,12 @@ def translate_files(
     guide: Path | None = None,
     size: int | None = None,
     shapes: str | None = None,
+    half: str | None = None,
 ) -> int:
     """Write all outputs or none, and return how many inputs there were.
 
-    `shapes` is the format of voxel grids: `npy`, `binvox` or `obj`.
+    `shapes` is the format of voxel grids: `npy`, `binvox` or `obj`. `half` is `left`, `right` or
+    `none`. By default, a file shaped like side-by-side training files is halved as they were.
     """
     direction = Direction.REVERSE if sampling.reverse else Direction.FORWARD
     model.check_guide(direction, guide is not None)
@@ -49,6 +54,12 @@ def translate_files(
     if shapes and out.suffix.lower() in set(_WRITERS) - {f".{shapes}"}:
         raise BridgecoreError(f"{out}: its suffix contradicts --format {shapes}")
     inputs = [open_collection(source, size, views=start.kind == "views", depth=start.depth)]
+    inputs[0].whole, inputs[0].half, inputs[0].joined = start.whole, start.half, start.joined
+    if half:
+        inputs[0].half, inputs[0].joined = (
+            convert(Half | None, half.replace("none", "null"), "half"),
+            0,
+        )
     inputs += [open_collection(guide, size)] if guide else []
     for each in inputs:
         if out.resolve().is_relative_to(each.path.resolve()):
@@ -58,7 +69,8 @@ def translate_files(
     one_file = suffix in SUFFIXES | set(_WRITERS) and not out.is_dir()
     one_file &= not source.is_dir() or (len(first) == 1 and start.kind == "views")
     if first.array is not None and (suffix == ".npy" or not shapes):
-        _write_array(out, len(first), batches)
+        names = [out, *(out.with_stem(f"{out.stem}_{name}") for name in SUMMARIES)]
+        _write_arrays(names if sampling.samples else names[:1], inputs, batches)
     elif one_file and sampling.samples is None and len(first) == 1:
         ((_, outputs),) = batches
         fitting = _suffixes(outputs[0])
@@ -106,16 +118,34 @@ def _outputs(
     refuse_problems(*inputs)
 
 
-def _write_array(out: Path, count: int, batches: Batches) -> None:
-    if out.suffix.lower() != ".npy":
-        raise BridgecoreError(f"{out}: a .npy input needs a .npy output")
-    with atomic(out) as draft, draft.open("wb") as file:
+def summarised(draws: np.ndarray) -> list[np.ndarray]:
+    """One sample's mean over its draws, and their standard deviation, in the draws' units."""
+    working = np.result_type(draws.dtype, np.float32)
+    mean = draws.mean(0, dtype=working)
+    deviation = np.sqrt(sum(np.square(draw - mean) for draw in draws) / max(len(draws) - 1, 1))
+    dtype = draws.dtype.name
+    return [cast(mean, dtype), cast(deviation, "float32" if dtype == "bool" else dtype)]
+
+
+def _write_arrays(paths: list[Path], inputs: list[Collection], batches: Batches) -> None:
+    """The outputs go to the first path, and their summaries to any others."""
+    if paths[0].suffix.lower() != ".npy":
+        raise BridgecoreError(f"{paths[0]}: a .npy input needs a .npy output")
+    for path in paths:
+        if path.resolve() in {each.path.resolve() for each in inputs}:
+            raise BridgecoreError(f"{path}: would overwrite an input")
+    with ExitStack() as stack:
+        files = [stack.enter_context(stack.enter_context(atomic(p)).open("wb")) for p in paths]
         for _, outputs in batches:
-            if not file.tell():
-                header = np.lib.format.header_data_from_array_1_0(outputs)
-                shape = (count, *outputs.shape[1:])
-                np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
-            file.write(np.ascontiguousarray(outputs).data)
+            extras = summarised(outputs.swapaxes(0, 1)) if files[1:] else []
+            for file, values in zip(
+                files, map(np.ascontiguousarray, (outputs, *extras)), strict=True
+            ):
+                if not file.tell():
+                    header = np.lib.format.header_data_from_array_1_0(values)
+                    shape = (len(inputs[0]), *values.shape[1:])
+                    np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
+                file.write(values.data)
 
 
 def _write_folder(
@@ -130,28 +160,38 @@ def _write_folder(
     protected = {each.file(row).resolve() for each in inputs for row in range(len(each))}
     with atomic_folder(out) as folder:
         for rows, outputs in batches:
-            for row, draws in zip(rows, outputs if several else outputs[:, None], strict=True):
-                for number, output in enumerate(draws):
-                    name = stem(source.names[row]) + f"_{number}" * several
-                    for file, sample in _files(name, output, shapes).items():
+            for row, made in zip(rows, outputs, strict=True):
+                name, tiff = stem(source.names[row]), source.file(row).suffix.lower() in TIFFS
+                named = {name: made}
+                if several:
+                    labels = [*range(len(made)), *SUMMARIES]
+                    results = zip(labels, [*made, *summarised(made)], strict=True)
+                    named = {f"{name}_{label}": output for label, output in results}
+                for name, output in named.items():
+                    for file, sample in _files(name, output, shapes, tiff).items():
                         if (out / file).resolve() in protected:
                             raise BridgecoreError(f"{out / file}: would overwrite an input")
                         (folder / file).parent.mkdir(parents=True, exist_ok=True)
                         _WRITERS[Path(file).suffix](folder / file, sample)
 
 
-def _files(name: str, output: np.ndarray, shapes: str | None) -> dict[str, np.ndarray]:
+def _files(name: str, output: np.ndarray, shapes: str | None, tiff: bool) -> dict[str, np.ndarray]:
     """Views become a folder of pictures, as they are read."""
     if output.ndim == 4 and fits_png(output[0]):
         return {f"{name}/{index:02}.png": view for index, view in enumerate(output)}
-    return {name + (f".{shapes}" if shapes else _suffixes(output)[0]): output}
+    return {
+        name
+        + (f".{shapes}" if shapes and output.dtype == bool else _suffixes(output, tiff)[0]): output
+    }
 
 
-def _suffixes(sample: np.ndarray) -> tuple[str, ...]:
+def _suffixes(sample: np.ndarray, tiff: bool = False) -> tuple[str, ...]:
     """The formats that can hold a sample, the default first."""
     if Domain(sample.dtype.name, sample.shape).kind == "voxels":
         return ".npy", ".binvox", ".obj"
-    return (".png", ".npy") if fits_png(sample) else (".npy",)
+    if sample.ndim not in (2, 3) or sample.dtype == bool:
+        return (".npy",)
+    return *[".png"] * fits_png(sample), *((*TIFFS, ".npy") if tiff else (".npy", *TIFFS))
 
 
 def _write_npy(path: Path, sample: np.ndarray) -> None:
@@ -161,6 +201,7 @@ def _write_npy(path: Path, sample: np.ndarray) -> None:
 
 _WRITERS: dict[str, Callable[[Path, np.ndarray], None]] = {
     ".png": write_png,
+    **dict.fromkeys(TIFFS, write_tiff),
     ".npy": _write_npy,
     ".binvox": write_binvox,
     ".obj": write_obj,

@@ -1,20 +1,22 @@
 """A trained model, as users hold it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from bridgecore.bridges.guides import Dynamic
 from bridgecore.bridges.noise import SampleNoise
 from bridgecore.codecs.pretrained import Backbone, FrozenCodec
 from bridgecore.data.domains import Direction, Domain, check_sample_type, conform
 from bridgecore.data.samples import runs
 from bridgecore.data.shapes import is_occupancy
-from bridgecore.devices import pick_device
+from bridgecore.devices import has_fast_bf16, pick_device
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import existing
+from bridgecore.model.frames import TILE, Frames
 from bridgecore.model.tensors import read_tensors, write_tensors
 from bridgecore.model.translator import Blueprint, Translator
 from bridgecore.networks.base import Given
@@ -22,7 +24,7 @@ from bridgecore.settings import Count, Seed, Steps, build, convert, describe
 
 FILE = "best.safetensors"
 VERSION = 1
-MOST_OUTPUT_PIXELS = 32_000_000
+MOST_OUTPUT_PIXELS = 128_000_000
 #: Values per batch. A CPU is fastest when a batch's activations stay in its cache.
 BATCH_VALUES = {"cpu": 2**19, "cuda": 2**24}
 BATCH_ROWS = 4096
@@ -33,13 +35,22 @@ class Model:
         self.translator = translator
         #: How the model was trained: method, ρ, seed, data hash, budget, hardware.
         self.lineage = lineage
+        #: Whether a GPU too translates in single precision, rather than in bfloat16.
+        self.exact = False
         self.task = translator.blueprint.task
         self.default_steps = translator.blueprint.solver.steps
         self.fuses = translator.blueprint.fuses
         #: The step count with the least error. At t = 1, predicted noise gives no mean, and a
         #: dynamic condition shows no guide.
-        blind = translator.blueprint.prediction.latest < 1 or translator.blueprint.guide.hinted
+        self.fewest_steps = translator.blueprint.guide.fewest_steps
+        blind = translator.blueprint.prediction.latest < 1 or self.fewest_steps > 1
         self.mean_steps = self.default_steps if blind else 1
+
+    def step_counts(self, wanted: Iterable[int]) -> list[int]:
+        """The distinct step counts that these come to."""
+        plan = self.translator.blueprint
+        asked = (max(count, self.fewest_steps) for count in wanted)
+        return sorted({len(plan.solver.times(plan.process, count)) - 1 for count in asked})
 
     @classmethod
     def open(cls, path: Path) -> "Model":
@@ -87,7 +98,7 @@ class Model:
         direction = Direction.REVERSE if reverse else Direction.FORWARD
         steps = convert(Steps, self.default_steps if steps is None else steps, "steps")
         seed = convert(Seed, seed, "seed")
-        if steps == 1 and isinstance(self.translator.blueprint.guide, Dynamic):
+        if steps < self.fewest_steps:
             raise BridgecoreError(
                 "a dynamic condition needs 2 steps or more: the first sees no guide"
             )
@@ -101,13 +112,14 @@ class Model:
         ]
         if len({each.shape[: 1 + len(self.task.source_unit)] for each in inputs}) > 1:
             raise BridgecoreError("the guide must match the input in count and size")
-        outputs = np.stack([self._sample(inputs, direction, steps, seed, k) for k in draws], 1)
-        outputs = outputs[:, 0] if samples is None else outputs
+        made = [self._sample(inputs, direction, steps, seed, draw) for draw in draws]
+        outputs = made[0] if samples is None else np.stack(made, 1)
         return outputs[0] if alone else outputs
 
     def check_guide(self, direction: Direction, given: bool) -> None:
         if direction not in self.translator.directions:
-            raise BridgecoreError("this model was trained in the forward direction only")
+            only = direction.opposite.label
+            raise BridgecoreError(f"this model was trained in the {only} direction only")
         if given != ("guide" in self.task.inputs(direction)):
             need = (
                 "takes no guide in this direction"
@@ -123,7 +135,7 @@ class Model:
         if domain.kind == "voxels" and is_occupancy(batch):
             batch = batch.astype(bool)
         batch = conform(batch, domain)
-        if self.task.kind == "mixed":
+        if self.task.kind == "mixed" or self.translator.blueprint.whole:
             _check_size(batch, domain, side)
         if batch.dtype.kind == "f" and not np.isfinite(batch).all():
             raise BridgecoreError(f"the {side} holds NaN or infinity")
@@ -143,16 +155,32 @@ class Model:
             )
         outputs = np.empty((len(inputs[0]), *size, *codec.domain.tail), codec.domain.dtype)
         device = codec.scaling.scale.device
-        cost = max(outputs[0].size, inputs[0][0].size, BATCH_VALUES[device.type] // BATCH_ROWS)
-        for run in runs(np.full((len(outputs), 1), cost), BATCH_VALUES[device.type]):
-            given = Given(*(read(x[run]) for read, x in zip(readers, inputs, strict=True)))
-            # The order of views must not change the noise either.
-            keys = np.sort(inputs[0][run], 1) if start.kind == "views" else inputs[0][run]
-            noise = SampleNoise(keys, seed, draw, device)
-            data = translator.sample(direction, given, solver, steps, noise)
+
+        def sample(given: Given, noise: SampleNoise, size: tuple[int, ...]) -> Tensor:
+            # On a CPU, single precision keeps a sample's result the same in any batch.
+            fast = device.type == "cuda" and has_fast_bf16(device) and self.task.kind != "vector"
+            with torch.autocast(device.type, torch.bfloat16, fast and not self.exact):
+                data = translator.sample(direction, given, solver, steps, noise)
             if not data.isfinite().all():
                 raise BridgecoreError("the output overflowed: the input is far outside the data")
-            outputs[run] = codec.write(data, size)
+            return translator.finish(direction.end, data, size, steps, noise)
+
+        cost = max(outputs[0].size, inputs[0][0].size, BATCH_VALUES[device.type] // BATCH_ROWS)
+        for run in runs(np.full((len(outputs), 1), cost), BATCH_VALUES[device.type]):
+            parts = [each[run] for each in inputs]
+            # The order of views must not change the noise either.
+            keys = np.sort(parts[0], 1) if start.kind == "views" else parts[0]
+            noise = SampleNoise(keys, seed, draw, device)
+            if self.task.kind == "image":
+                scaled = Frames(translator, direction, sample).translate(parts, noise)
+                for top in range(0, size[0], TILE):
+                    strip = scaled[:, :, top : top + TILE].to(device)
+                    outputs[run, top : top + TILE] = codec.scaling.write(strip)
+            else:
+                given = Given(*(read(x) for read, x in zip(readers, parts, strict=True)))
+                outputs[run] = codec.scaling.write(sample(given, noise, size))
+        if codec.domain.fan:
+            outputs[:, ~codec.domain.fan.inside(size)] = 0
         return outputs
 
     @torch.no_grad()
@@ -170,7 +198,7 @@ def _backbones(translator: Translator) -> list[tuple[str, Backbone]]:
 
 
 def _check_size(batch: np.ndarray, domain: Domain, side: str) -> None:
-    """Between kinds of data, nothing but the count of views may differ from training."""
+    """Where samples are read whole, nothing but the count of views may differ from training."""
     check_sample_type(batch.dtype, batch.shape[1:])
     free = int(domain.kind == "views")
     found, wanted = batch.shape[1 + free : 1 + len(domain.size)], domain.size[free:]

@@ -20,7 +20,10 @@ def write_tensors(
     with atomic(path) as draft:
         draft.touch()
         mode = draft.stat().st_mode
-        save_file(plain, draft, {"bridgecore": json.dumps(stamp(kind, version) | header)})
+        try:
+            save_file(plain, draft, {"bridgecore": json.dumps(stamp(kind, version) | header)})
+        except SafetensorError as error:
+            raise BridgecoreError(f"{path}: could not be written ({error})") from error
         draft.chmod(mode)  # safetensors makes its files private, whatever the umask
 
 

@@ -18,10 +18,6 @@ from bridgecore.codecs import Codecs
 from bridgecore.codecs.base import Codec
 from bridgecore.data.domains import Direction, Task
 from bridgecore.networks.base import Design, Given, Ports
-from bridgecore.pixels import resize
-
-#: An overview decides what is coarser than this many of its pixels.
-OVERVIEW_CELL = 8
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,8 @@ class Blueprint:
     #: Per side, the size of the samples that training saw.
     windows: dict[str, tuple[int, ...]]
     overview: float = 0.0
+    #: Whether it saw whole pictures, and so takes no other size.
+    whole: bool = False
 
 
 class Translator(nn.Module):
@@ -61,7 +59,9 @@ class Translator(nn.Module):
         self.blueprint, self.task = blueprint, blueprint.task
         self.codecs = nn.ModuleDict(codecs or blueprint.codecs.create(self.task, blueprint.windows))
         self.directions = [way for way in Direction if way.end in blueprint.links]
-        self.bridges = nn.ModuleDict({way.end: self._create_bridge(way) for way in self.directions})
+        self.bridges = nn.ModuleDict()
+        for way in self.directions:
+            self.bridges[way.end] = self._create_bridge(way)
 
     def codec(self, side: str) -> Codec:
         return cast(Codec, self.codecs[side])
@@ -80,22 +80,24 @@ class Translator(nn.Module):
     ) -> Tensor:
         """From data to data, by way of the latents."""
         bridge = self.bridge(direction)
+        return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
 
-        def translate(given: Given) -> Tensor:
-            return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
-
-        output, size = translate(given), tuple(given.source.shape[2:])
-        if not self.blueprint.overview:
-            return output
-        ratio = self.blueprint.overview * min(self.blueprint.windows[direction.start]) / min(size)
-        if ratio >= 1:
-            return output
-        small = tuple(round(n * ratio) for n in size)
-        guide = None if given.guide is None else resize(given.guide, small)
-        overview = translate(Given(resize(given.source, small), guide))
-        coarse = tuple(max(1, n // OVERVIEW_CELL) for n in overview.shape[2:])
-        change = resize(overview, coarse) - resize(output, coarse)
-        return output + resize(change, tuple(output.shape[2:]))
+    def finish(
+        self,
+        side: str,
+        data: Tensor,
+        size: tuple[int, ...],
+        steps: int,
+        noise: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        """Sampled data as scaled outputs. One step gives the mean, which has no speckle."""
+        codec = self.codec(side)
+        outputs = codec.finish(data, size)
+        return (
+            codec.speckle(outputs, noise(outputs[:, :1]))
+            if codec.speckle and steps > 1
+            else outputs
+        )
 
     def mean(self, direction: Direction, given: Given) -> Tensor:
         return self._through(direction, given, self.bridge(direction).mean)
@@ -110,7 +112,7 @@ class Translator(nn.Module):
         data = codec.decode(latents, self.task.output_size(direction, size))
         if codec.domain.kind == "voxels":
             return torch.where(data.isnan(), data, (data > 0) * 2.0 - 1)
-        return data.clamp(-1, 1) if codec.scaling.bounded and not codec.frozen else data
+        return codec.clip(data)
 
     def _create_bridge(self, direction: Direction) -> Bridge:
         plan, link = self.blueprint, self.blueprint.links[direction.end]
@@ -118,12 +120,18 @@ class Translator(nn.Module):
         inputs = self.task.inputs(direction)
         given = sum(self.codec(side).space.channels for side in inputs[: 1 + plan.guide.encoded])
         hinted = "guide" in inputs and plan.guide.hinted
+        reverse, other = direction is Direction.REVERSE, direction.opposite
+        ports = Ports(
+            *(given, end.space.channels, start.space.size, end.space.size, hinted),
+            outputs=plan.prediction.outputs,
+            reverse=reverse,
+            fans=(start.domain.fan, end.domain.fan),
+            sibling=self.bridge(other).network if other.end in self.bridges else None,
+        )
         return Bridge(
             plan.process,
-            plan.prediction,
-            plan.network.create(
-                Ports(given, end.space.channels, start.space.size, end.space.size, hinted)
-            ),
+            plan.prediction.facing(reverse),
+            plan.network.create(ports),
             latent_anchor(start, end, link.linear),
             link.spread,
             end.bounded,

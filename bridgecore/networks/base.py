@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from bridgecore.data.fan import Fan
 from bridgecore.settings import Choice
 
 Layer = TypeVar("Layer", bound=nn.Module)
@@ -34,9 +35,21 @@ class Ports(NamedTuple):
     wanted_size: tuple[int, ...] = ()
     #: Whether each state comes with a hint of its own shape, as further channels.
     hinted: bool = False
+    #: How many values the prediction needs for each of the target's.
+    outputs: int = 1
+    reverse: bool = False
+    #: The geometry of the source and of the target, where they are sonar pictures.
+    fans: tuple[Fan | None, Fan | None] = (None, None)
+    #: The other direction's network, if it is built already.
+    sibling: "Network | None" = None
 
 
 class Network(nn.Module):
+    @property
+    def last_weight(self) -> Tensor:
+        """The weight of the layer that writes the output."""
+        return cast(nn.Linear, self.head).weight
+
     def encode(self, given: Given, size: tuple[int, ...]) -> Any:
         """Features of the source, for states of this height and width."""
         raise NotImplementedError
@@ -52,6 +65,10 @@ class Design(Choice):
 
     #: How many axes its inputs may have, beside the batch and the channels.
     axes: ClassVar[tuple[int, ...]] = (0,)
+    #: Whether an output depends on its neighbourhood alone, so that any size of picture will do.
+    local: ClassVar[bool] = True
+    #: Whether both directions train one set of weights.
+    joint: ClassVar[bool] = False
     #: Whether the network reads the source as well as the state. BBDM's does not.
     conditional: bool = True
 

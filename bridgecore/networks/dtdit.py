@@ -24,7 +24,7 @@ MOST_TOKENS = 4096
 
 @dataclass(frozen=True)
 class DTDiT(Design, name="dtdit"):
-    axes = (2, 3)
+    axes, local = (2, 3), False
     width: Count = 256
     heads: Count = 8
     #: Layers of the encoder, and of the decoder.

@@ -28,7 +28,7 @@ from bridgecore.networks.layers import (
     unfold,
 )
 from bridgecore.networks.unet import TIME_WIDTH, UNet
-from bridgecore.pixels import luma, resize
+from bridgecore.pixels import resize, with_channels
 
 HEAD_WIDTH = 32
 
@@ -76,12 +76,7 @@ class DualNetwork(Network):
     def encode(self, given: Given, size: tuple[int, ...]) -> _Features:
         source = pad_to(resize(given.source, size), round_up(size, self.stride))
         mirror = 0.0 if given.mirrored is None else given.mirrored[:, None] * self.mirror
-        shown = (
-            source
-            if source.shape[1] == self.colours
-            else luma(source).expand(-1, self.colours, -1, -1)
-        )
-        parts = take_apart(shown.contiguous(), self.patch)
+        parts = take_apart(with_channels(source, self.colours).contiguous(), self.patch)
         seen = [fold(source, self.patch), fold(parts.stretched, self.patch), parts.extremes]
         return _Features(self.source(torch.cat(seen, 1)), parts, mirror)
 

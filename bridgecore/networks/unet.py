@@ -49,15 +49,16 @@ class UNet(Design, name="unet"):
             raise BridgecoreError("network.multipliers must give every level a channel")
 
     def create(self, ports: Ports) -> Network:
-        return _UNet(self, ports)
+        return UNetwork(self, ports)
 
 
-class _Features(NamedTuple):
+class Features(NamedTuple):
     source: Tensor | float
-    mirror: Tensor | float
+    #: Added to the time's embedding.
+    cue: Tensor | float
 
 
-class _UNet(Network):
+class UNetwork(Network):
     def __init__(self, design: UNet, ports: Ports) -> None:
         super().__init__()
         cells = max(ports.wanted_size) / design.patch
@@ -68,6 +69,7 @@ class _UNet(Network):
         self.source_patch = math.ceil(max(ports.given_size) / cells)
         axes = len(ports.wanted_size)
         folded, top = ports.given * self.source_patch**axes, widths[0]
+        self.width = top
         reach = 3 if folded <= top and axes == 2 else 1
         self.source = convolution(axes, folded, top, reach) if design.conditional else None
         self.state = convolution(axes, ports.wanted * (1 + ports.hinted) * self.patch**axes, top)
@@ -76,20 +78,20 @@ class _UNet(Network):
         self.gate = zeroed(nn.Linear(TIME_WIDTH, top))
         self.levels = nn.ModuleList(_Level(axes, *pair, design.depth) for pair in pairwise(widths))
         self.last = Block(axes, top, TIME_WIDTH)
-        self.head = zeroed(convolution(axes, top, ports.wanted * self.patch**axes))
+        self.head = zeroed(convolution(axes, top, ports.outputs * ports.wanted * self.patch**axes))
 
-    def encode(self, given: Given, size: tuple[int, ...]) -> _Features:
+    def encode(self, given: Given, size: tuple[int, ...]) -> Features:
         mirror = 0.0 if given.mirrored is None else given.mirrored[:, None] * self.mirror
         if self.source is None:
-            return _Features(0.0, mirror)
+            return Features(0.0, mirror)
         ratio = self.source_patch / self.patch
         source = resize(given.stacked(), tuple(max(1, round(n * ratio)) for n in size))
-        return _Features(self.source(self._fold(source, size, self.source_patch)), mirror)
+        return Features(self.source(self.fold(source, size, self.source_patch)), mirror)
 
-    def forward(self, state: Tensor, clock: Tensor, features: _Features) -> Tensor:
+    def forward(self, state: Tensor, clock: Tensor, features: Features) -> Tensor:
         size = tuple(state.shape[2:])
-        time = F.silu(self.time(clock) + features.mirror)
-        hidden = self.state(self._fold(state, size, self.patch))
+        time = F.silu(self.time(clock) + features.cue)
+        hidden = self.state(self.fold(state, size, self.patch))
         hidden = hidden * (1 + per_channel(self.gate(time), hidden)) + features.source
         skips = []
         for level in self.levels:
@@ -97,10 +99,14 @@ class _UNet(Network):
             hidden = level.descend(hidden, time)  # type: ignore[operator]
         for level in reversed(self.levels):
             hidden = skips.pop() + level.ascend(hidden, time)  # type: ignore[operator]
-        output = self.head(self.last(hidden, time))
+        output = self.head(self.last(self.shape(hidden), time))
         return crop_to(unfold(output, self.patch), size)
 
-    def _fold(self, batch: Tensor, size: tuple[int, ...], patch: int) -> Tensor:
+    def shape(self, hidden: Tensor) -> Tensor:
+        """A subclass's own work on the finest level, before the last block."""
+        return hidden
+
+    def fold(self, batch: Tensor, size: tuple[int, ...], patch: int) -> Tensor:
         """Pad to the grid that a state of `size` needs, and fold blocks into channels."""
         padded = tuple(n // self.patch * patch for n in round_up(size, self.stride))
         return fold(pad_to(batch, padded), patch)

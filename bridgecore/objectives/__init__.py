@@ -7,13 +7,16 @@ from bridgecore.objectives.denoising import Denoising, ReverseMean
 from bridgecore.objectives.fusion import Fusion
 from bridgecore.objectives.latent import Predictive, Reconstruction
 from bridgecore.objectives.patches import PatchMatching
+from bridgecore.objectives.realism import AdaptiveRealism
 from bridgecore.objectives.rendering import Rendering
+from bridgecore.objectives.restyling import Restyling
 from bridgecore.objectives.teachers import BackTranslation, Resampling
 from bridgecore.objectives.terms import Term
 from bridgecore.objectives.trust import Trusted
 from bridgecore.objectives.winners import WinnerTakesAll
 
 __all__ = [
+    "AdaptiveRealism",
     "Assignment",
     "BackTranslation",
     "Cycle",
@@ -27,6 +30,7 @@ __all__ = [
     "Reconstruction",
     "Rendering",
     "Resampling",
+    "Restyling",
     "ReverseMean",
     "Term",
     "Transport",

@@ -1,7 +1,8 @@
 """What couplings and objectives may use during one training step."""
 
-from collections.abc import Callable, Container, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -9,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bridgecore import ranks
 from bridgecore.bridges.noise import StreamNoise
+from bridgecore.devices import upload
 from bridgecore.model.translator import Translator
-from bridgecore.objectives.feed import Batch, Feed
+from bridgecore.objectives.feed import Batch, Draw, Feed
 
 T = TypeVar("T")
 
@@ -35,14 +38,56 @@ class Step:
     index: int
     #: The share of the budget that is spent.
     progress: float
+    #: Values for the curves, by name.
+    curves: dict[str, list[Tensor]] = field(default_factory=dict)
+    #: The latest estimates that an objective trained on, and their targets.
+    draft: tuple[Tensor, ...] = ()
+    #: Into how many parts the batch at hand is cut, one for each rank.
+    parts: int = 1
 
     @cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.index])
 
     @cached_property
-    def noise(self) -> StreamNoise:
+    def _stream(self) -> StreamNoise:
         return StreamNoise(int(self.rng.integers(2**63)), self.device)
+
+    def noise(self, like: Tensor) -> Tensor:
+        if self.parts == 1:
+            return self._stream(like)
+        return self._stream(torch.cat([like] * self.parts)).chunk(self.parts)[ranks.rank()]
+
+    def each(self, count: int, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Values for `count` samples. They are drawn for the whole batch, so that any number of
+        ranks draws what one would."""
+        return np.split(draw(count * self.parts), self.parts)[ranks.rank() % self.parts]
+
+    def whole(self, values: Tensor) -> Tensor:
+        """Per-sample values of the whole batch, from those of this rank's part."""
+        return ranks.gathered(values) if self.parts > 1 else values
+
+    @contextmanager
+    def sharing(self, batch: Batch) -> Iterator[Batch]:
+        """This rank's part of a batch that every rank drew. An uneven one stays whole."""
+        if (count := ranks.count()) > 1 and len(next(iter(batch.sides.values()))) % count == 0:
+
+            def part(values: Tensor) -> Tensor:
+                return values.chunk(count)[ranks.rank()]
+
+            self.parts, batch = (
+                count,
+                Batch(
+                    {side: part(values) for side, values in batch.sides.items()},
+                    None if batch.mirrored is None else part(batch.mirrored),
+                    batch.draw and Draw(*map(part, batch.draw)),
+                ),
+            )
+        yield batch
+        self.parts = 1
+
+    def record(self, name: str, value: Tensor) -> None:
+        self.curves.setdefault(name, []).append(value.detach())
 
     def encode(self, batch: Batch, trained: Container[str] = ()) -> Batch:
         """The batch as latents. Gradients reach only the encoders of the `trained` sides."""
@@ -62,4 +107,4 @@ class Step:
 
     def per_sample(self, values: np.ndarray, like: Tensor) -> Tensor:
         """One number per sample, shaped to broadcast against a batch."""
-        return torch.from_numpy(values).to(like).view(-1, *[1] * (like.ndim - 1))
+        return upload(values, like.device).to(like.dtype).view(-1, *[1] * (like.ndim - 1))

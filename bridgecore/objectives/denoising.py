@@ -21,6 +21,7 @@ from bridgecore.settings import Range, Share
 class Denoising(Objective, name="denoising"):
     """The error of the network's output, in whatever the prediction has it predict."""
 
+    drafts = True
     #: `hinge` is `l2`, except that a voxel may overshoot its ±1. Its best estimate is the same.
     norm: Literal["l1", "l2", "hinge"] = "l2"
     #: Whether the error is in the network's output units, or else in the target's.
@@ -39,7 +40,8 @@ class Denoising(Objective, name="denoising"):
 
     def draw(self, step: Step, bridge: Bridge, target: Tensor) -> Draw:
         # One draw per stratum covers the times evenly, even in a small batch.
-        draws = step.rng.permutation((np.arange(len(target)) + step.rng.random()) / len(target))
+        rng = step.rng
+        draws = step.each(len(target), lambda n: rng.permutation((np.arange(n) + rng.random()) / n))
         times = np.minimum(draws / max(1 - self.at_source, 1e-12), 1) ** self.spacing
         if self.log_normal:
             normal = torch.special.ndtri(torch.from_numpy(times)).numpy()
@@ -60,7 +62,11 @@ class Denoising(Objective, name="denoising"):
         error, codec = estimate.target - target, step.translator.codec(direction.end)
         if self.norm == "hinge" and codec.bounded and codec.domain.kind == "voxels":
             error = torch.relu(-error * target)
-        error = error / estimate.gain if self.weighted else error
+        if (aim := bridge.prediction.aim(target, condition.anchor, noise)) is not None:
+            error = estimate.output - aim
+        elif self.weighted:
+            error = error / estimate.gain
+        step.draft = estimate.target, target
         loss = per_sample_mean(error.abs() if self.norm == "l1" else error.square())
         return loss, estimate.target
 
@@ -69,16 +75,18 @@ class Denoising(Objective, name="denoising"):
 class ReverseMean(Objective, name="reverse-mean"):
     """GOUB's loss: L1 from one Euler step of the reverse SDE to the exact posterior mean."""
 
+    drafts = True
     grid: Annotated[int, Range(2, 100)] = 100
 
     def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
         batch = step.encode(batch)
         bridge, target = step.translator.bridge(direction), batch.sides[direction.end]
         process, condition = bridge.process, bridge.condition(batch.given(direction), step.noise)
-        index = step.rng.integers(1, self.grid, len(target))
+        index = step.each(len(target), lambda n: step.rng.integers(1, self.grid, n))
         t, s = (step.per_sample(i / self.grid, target) for i in (index, index - 1))
         state = process.state(target, condition.anchor, t, step.noise(target))
         estimate = bridge.estimate(state, t, condition).target
+        step.draft = estimate, target
         drift = process.drift(state, estimate, condition.anchor, t, stochastic=True)
         exact, _ = process.posterior(state, target, condition.anchor, t, s)
         return per_sample_mean((state + (s - t) * drift - exact).abs())

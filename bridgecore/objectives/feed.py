@@ -15,6 +15,7 @@ from bridgecore.codecs.pretrained import FrozenCodec
 from bridgecore.data.domains import SIDES, Direction, Task
 from bridgecore.data.haze import Window
 from bridgecore.data.supervision import Supervision
+from bridgecore.devices import upload
 from bridgecore.metrics.image import patches
 from bridgecore.networks.base import Given
 from bridgecore.objectives.kept import KeptLatents
@@ -69,9 +70,9 @@ def as_points(latents: Tensor, count: int = 2048) -> Tensor:
     return points[torch.randperm(len(points), generator=generator)]
 
 
-def plan_windows(task: Task, crop: int) -> dict[str, tuple[int, ...]]:
+def plan_windows(task: Task, crop: int | None) -> dict[str, tuple[int, ...]]:
     """The largest windows within `crop` that fit every picture and show one area on all sides."""
-    if task.kind != "image":
+    if task.kind != "image" or crop is None:
         return {side: domain.size for side, domain in task.domains.items()}
     counts = []
     for axis in range(len(task.source_unit)):
@@ -95,6 +96,14 @@ class Feed:
             for side, codec in codecs.items()
             if isinstance(codec, FrozenCodec)
         }
+        self.resident: dict[str, Tensor] = {}
+
+    def settle_on(self, device: torch.device, room: int) -> None:
+        """Keep each side on the device, as stored, if it fits. The others stream from the store."""
+        for side, samples in self.data.samples.items():
+            plain = samples.domain.dtype in ("uint8", "bool", "float32") and not self.kept
+            if plain and samples.uniform and samples.values.nbytes <= room:
+                self.resident[side] = upload(samples.take(np.arange(len(samples))), device)
 
     def pairs(self, pairs: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
         return self.batch(dict(zip(SIDES, pairs.T, strict=True)), rng, self.fresh)
@@ -114,29 +123,20 @@ class Feed:
         count = len(next(iter(rows.values())))
         place = rng.random((count, 2)) if rng else np.full((count, 2), 0.5)
         flips = rng.random(count) < 0.5 if rng and self.flip else np.zeros(count, bool)
-        pictures = {
-            s: [self.kept.get(s, self.data.samples[s])[row] for row in each]
-            for s, each in rows.items()
-        }
-        areas = {side: self._areas(side, each, place) for side, each in pictures.items()}
-        cuts = {
-            s: [p[area] for p, area in zip(each, areas[s], strict=True)]
-            for s, each in pictures.items()
-        }
+        corners = {side: self._corners(side, each, place) for side, each in rows.items()}
+        device = self.codecs["target"].scaling.scale.device
         # A frozen codec would have to encode every fresh picture.
-        if fresh and rng and (haze := self.data.haze) and not self.kept:
-            for at, (row, area) in enumerate(zip(rows["target"], areas["target"], strict=True)):
-                clean, depth = (
-                    haze.retone(pictures["target"][at], rng),
-                    self.data.depth[row] if self.data.depth else None,
-                )
-                cuts["source"][at], cuts["target"][at] = (
-                    haze.apply(clean, depth, rng, window=area),
-                    clean[area],
-                )
-                cuts["guide"][at] = haze.retone(cuts["guide"][at], rng)
-        sides = {side: self._read(side, each, flips) for side, each in cuts.items()}
-        return Batch(sides, torch.from_numpy(flips).to(next(iter(sides.values()))))
+        if fresh and rng and not self.kept:
+            cuts = self._hazed(rows, corners, rng)
+        else:
+            cuts = {s: self._cuts(s, rows[s], corners[s]) for s in rows if s not in self.resident}
+        sides = {
+            side: self._read(side, cuts[side], flips)
+            if side in cuts
+            else self.codecs[side].read(self._gather(side, rows[side], corners[side], flips))
+            for side in rows
+        }
+        return Batch(sides, upload(flips, device).float())
 
     def probe(
         self, rows: np.ndarray, side: str | None, values: int, most: int = PROBE_MOST
@@ -154,8 +154,12 @@ class Feed:
         plain.flip = plain.fresh = False
         return plain.pairs(rows, rng) if side is None else plain.batch({side: rows}, rng)
 
-    def _whole(self, side: str, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    def _whole(
+        self, side: str, rows: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray | Tensor:
         samples = self.data.samples[side]
+        if side in self.resident:
+            return self.resident[side][upload(rows, self.resident[side].device)]
         if samples.uniform or not rng:
             return samples.usual(rows)
         count = self.windows[side][0]
@@ -164,13 +168,49 @@ class Feed:
             [samples[r][np.resize(c, count)] for r, c in zip(rows, chosen, strict=True)]
         )
 
-    def _areas(self, side: str, pictures: list[np.ndarray], place: np.ndarray) -> list[Window]:
-        unit = np.array((1, 1) if self.kept else self.data.task.unit(side))
-        height, width = self.codecs[side].space.size if self.kept else self.windows[side]
-        # Corners lie on whole units, so that both ends of a pair get the same area.
-        choices = (np.array([each.shape[:2] for each in pictures]) - (height, width)) // unit + 1
-        corners = (place * choices).astype(int) * unit
-        return [(slice(top, top + height), slice(left, left + width)) for top, left in corners]
+    def _window(self, side: str) -> tuple[int, ...]:
+        return self.codecs[side].space.size if self.kept else self.windows[side]
+
+    def _corners(self, side: str, rows: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """They lie on whole units, so that both ends of a pair get the same area."""
+        unit, sizes = np.array(self.data.task.unit(side)), self.data.samples[side].shapes[rows, :2]
+        if self.kept:
+            unit, sizes = np.ones(2, int), np.array([self.kept[side][r].shape[:2] for r in rows])
+        return (place * ((sizes - self._window(side)) // unit + 1)).astype(int) * unit
+
+    def _area(self, side: str, corner: np.ndarray) -> Window:
+        (top, left), (height, width) = corner, self._window(side)
+        return slice(top, top + height), slice(left, left + width)
+
+    def _cuts(self, side: str, rows: np.ndarray, corners: np.ndarray) -> list[np.ndarray]:
+        pictures = self.kept.get(side, self.data.samples[side])
+        return [pictures[r][self._area(side, c)] for r, c in zip(rows, corners, strict=True)]
+
+    def _gather(
+        self, side: str, rows: np.ndarray, corners: np.ndarray, flips: np.ndarray
+    ) -> Tensor:
+        """Windows and flips as one lookup on the device."""
+        down, across = (corners[:, [at]] + np.arange(n) for at, n in enumerate(self.windows[side]))
+        across = np.where(flips[:, None], across[:, ::-1], across)
+        index = (rows[:, None, None], down[:, :, None], across[:, None])
+        return self.resident[side][*(upload(each, self.resident[side].device) for each in index)]
+
+    def _hazed(
+        self, rows: dict[str, np.ndarray], corners: dict[str, np.ndarray], rng: np.random.Generator
+    ) -> dict[str, list[np.ndarray]]:
+        haze, cuts = self.data.haze, {side: list[np.ndarray]() for side in rows}
+        assert haze
+        guides = self._cuts("guide", rows["guide"], corners["guide"])
+        for row, corner, guide in zip(rows["target"], corners["target"], guides, strict=True):
+            clean, area = (
+                haze.retone(self.data.samples["target"][row], rng),
+                self._area("target", corner),
+            )
+            depth = self.data.depth[row] if self.data.depth else None
+            cuts["source"].append(haze.apply(clean, depth, rng, window=area))
+            cuts["target"].append(clean[area])
+            cuts["guide"].append(haze.retone(guide, rng))
+        return cuts
 
     def _read(self, side: str, cuts: list[np.ndarray], flips: np.ndarray) -> Tensor:
         codec = self.codecs[side]
@@ -178,5 +218,5 @@ class Feed:
             [cut[:, ::-1] if flip else cut for cut, flip in zip(cuts, flips, strict=True)]
         )
         if self.kept:
-            return torch.from_numpy(batch).to(codec.scaling.scale.device).movedim(-1, 1)
+            return upload(batch, codec.scaling.scale.device).movedim(-1, 1)
         return codec.read(batch)

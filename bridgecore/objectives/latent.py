@@ -32,8 +32,10 @@ class Reconstruction(Objective, name="reconstruction"):
     distance: Distance = "mse"
 
     def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
-        total = batch.sides[direction.end].new_zeros(1)
-        for side in step.translator.task.inputs(direction.opposite):
+        total, translator = batch.sides[direction.end].new_zeros(1), step.translator
+        # With one direction, nothing else would train the input's codec.
+        both = len(translator.directions) == 2
+        for side in translator.task.inputs(direction.opposite) if both else batch.sides:
             if (codec := step.translator.codec(side)).learnt:
                 data = batch.sides[side]
                 total = total + _decoded_error(step, side, codec.encode(data), data, self.distance)
@@ -74,15 +76,22 @@ class Predictive(Denoising, name="predictive"):
                     total = total + weight * _decoded_error(step, end, latent, data, self.distance)
         if self.contrastive:
             source = step.translator.bridge(direction).anchor(latents.sides[start])
-            total = total + self.contrastive * info_nce(source, target, self.temperature)
+            losses = info_nce(step.whole(source), step.whole(target), self.temperature)
+            total = total + self.contrastive * losses.mean()
         return total
 
     def _thin(self, step: Step, views: Tensor) -> Tensor:
         """The kept views are repeated, which a mean over views does not notice."""
         count, _, most = views.shape[:3]
-        chosen = np.tile(np.arange(most), (count, 1))
-        for row in np.flatnonzero(step.rng.random(count) < self.fewer_views):
-            chosen[row] = np.resize(step.rng.permutation(most)[: step.rng.integers(most) + 1], most)
+
+        def draw(total: int) -> np.ndarray:
+            chosen = np.tile(np.arange(most), (total, 1))
+            for row in np.flatnonzero(step.rng.random(total) < self.fewer_views):
+                kept = step.rng.permutation(most)[: step.rng.integers(most) + 1]
+                chosen[row] = np.resize(kept, most)
+            return chosen
+
+        chosen = step.each(count, draw)
         return views[np.arange(count)[:, None], :, chosen].transpose(1, 2)
 
 

@@ -60,4 +60,4 @@ class Resampling(Teacher, name="resampling"):
             step.average.bridge(back).anchor if fitted else data_anchor(step.average.task, back)
         )
         inputs: Tensor = anchor(batch.sides[direction.end])
-        return inputs.clamp(-1, 1) if codec.scaling.bounded and not codec.frozen else inputs
+        return codec.clip(inputs)

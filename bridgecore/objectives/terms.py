@@ -1,14 +1,16 @@
 """A term binds an objective to a coupling, directions and a weight. Training sums the terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from bridgecore.data.domains import Direction
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.couplings import Coupling
 from bridgecore.objectives.feed import Batch
+from bridgecore.objectives.realism import NoRealism, Realism
 from bridgecore.settings import Choice, Count, Share, Weight
 
 
@@ -17,6 +19,8 @@ class Objective(Choice):
     trains_codecs: ClassVar[bool] = False
     #: Whether it teaches a fusion of the target and the guide, rather than the target.
     fuses: ClassVar[bool] = False
+    #: Whether it leaves its estimates in `Step.draft`, for a realism loss.
+    drafts: ClassVar[bool] = False
 
     def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
         """One loss per sample."""
@@ -34,11 +38,14 @@ class Term:
     reverse: Share = 1.0
     #: The only phase of training in which it runs. None is every phase but pretraining.
     phase: str | None = None
+    realism: Realism = field(default_factory=NoRealism)
 
-    def losses(self, step: Step) -> dict[Direction, Tensor]:
-        """The mean loss of each direction, unweighted."""
-        counts = (self.batch, max(1, round(self.batch * self.reverse)))
-        return {
-            way: self.objective.loss(step, way, self.coupling.draw(step, way, count)).mean()
-            for way, count in zip(step.translator.directions, counts, strict=False)
-        }
+    def loss(self, step: Step, name: str) -> Tensor:
+        """The weighted sum over the directions."""
+        counts, totals = (self.batch, max(1, round(self.batch * self.reverse))), []
+        for way, count in zip(step.translator.directions, counts, strict=False):
+            with step.sharing(self.coupling.draw(step, way, count)) as batch:
+                losses = self.objective.loss(step, way, batch)
+                step.record(f"loss/{name}/{way.label}", mean := losses.mean())
+                totals.append(mean + self.realism.loss(step, way, losses))
+        return self.weight * torch.stack(totals).sum()

@@ -7,9 +7,11 @@ from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.networks import UNet
+from bridgecore.objectives.realism import NoRealism
 from bridgecore.recipes.auto import auto
 from bridgecore.recipes.bbdm import bbdm
 from bridgecore.recipes.customising import customised
+from bridgecore.recipes.darb import bdbm, bibbdm, darb
 from bridgecore.recipes.dcdb import dcdb
 from bridgecore.recipes.ddbm import ddbm
 from bridgecore.recipes.diwa import diwa
@@ -38,6 +40,9 @@ METHODS = {
     "sdb": Method(sdb),
     "lddbm": Method(lddbm, _GRIDS),
     "dcdb": Method(dcdb, ("image",)),
+    "darb": Method(darb, ("image",)),
+    "bibbdm": Method(bibbdm, ("image",)),
+    "bdbm": Method(bdbm, ("image",)),
     "ddbm": Method(ddbm, _ALIKE),
     "bbdm": Method(bbdm, _ALIKE),
     "goub": Method(goub, _ALIKE),
@@ -65,6 +70,9 @@ def resolve(request: Request, data: Supervision) -> Recipe:
     recipe = customised(method.recipe(data), request.overrides, data)
     for term in recipe.active_terms.values():
         term.coupling.check(data.task)
+        pictures = term.objective.drafts and data.task.kind == "image"
+        if not (pictures or isinstance(term.realism, NoRealism)):
+            raise BridgecoreError("realism needs pictures on both sides, and a denoising objective")
     guided = "guide" in data.task.domains
     _check_guide(recipe, request.method, guided)
     if guided and not recipe.pairs_only:
@@ -95,5 +103,5 @@ def _check_guide(recipe: Recipe, method: str, guided: bool) -> None:
         raise BridgecoreError(f"guide '{recipe.guide.name}' needs the network 'unet' or 'dual'")
     if recipe.fuses and not (recipe.directions == "forward" and recipe.codecs.plain):
         raise BridgecoreError("a fusion runs on pixels, in the forward direction only")
-    if recipe.directions == "forward" and not recipe.pairs_only:
+    if recipe.directions != "both" and not recipe.pairs_only:
         raise BridgecoreError(f"method '{method}' needs both directions for its unpaired data")

@@ -11,6 +11,7 @@ from bridgecore.objectives import (
     PatchMatching,
     Rendering,
     Resampling,
+    Restyling,
     Trusted,
 )
 from bridgecore.recipes.paired import paired
@@ -23,7 +24,9 @@ def auto(data: Supervision) -> Recipe:
     if "guide" in data.task.domains or not any(map(len, data.train.unpaired.values())):
         return recipe
     if data.task.kind == "image":
-        coupling = Trusted((Resampling(), PatchMatching(), BackTranslation(steps=2)))
+        # Restyling keeps no tone, so it is for sides whose tones are known to be unrelated.
+        unlike = [Restyling()] if data.task.sonar else [Resampling(), PatchMatching()]
+        coupling = Trusted((*unlike, BackTranslation(steps=2)))
     elif data.task.kind == "mixed":
         renders = any(Rendering().serves(data.task, way) for way in Direction)
         coupling = Trusted((*[Rendering()] * renders, BackTranslation(steps=1)))

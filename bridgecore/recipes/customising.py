@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from bridgecore.data.domains import SIDES
+from bridgecore.data.domains import MOST_UNREGISTERED, SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
-from bridgecore.networks import UNet
+from bridgecore.networks import Shared, UNet
 from bridgecore.objectives import Independent, Pairs, Reconstruction, Term
 from bridgecore.objectives.feed import plan_windows
 from bridgecore.recipes.sizing import size_for
@@ -22,11 +22,13 @@ def customised(base: Recipe, overrides: dict[str, Any], data: Supervision) -> Re
     both = {key: value for key, value in overrides.items() if key.split(".")[0] == "codec"}
     changes = {f"codecs.{s}{k.removeprefix('codec')}": v for k, v in both.items() for s in SIDES}
     changes |= {key: value for key, value in overrides.items() if key not in both}
+    if any(key.split(".")[0] == "solver" for key in changes):
+        base = replace(base, pacing=False)
     chosen = {key: value for key, value in changes.items() if key.split(".")[0] == "codecs"}
     codecs = override(base, chosen).codecs.pinned()
     if codecs != base.codecs:
         size = size_for(data.task, codecs)
-        if isinstance(base.network, UNet):
+        if type(base.network) is UNet:
             base = replace(
                 base, network=replace(size.network, conditional=base.network.conditional)
             )
@@ -43,6 +45,19 @@ def customised(base: Recipe, overrides: dict[str, Any], data: Supervision) -> Re
         raise BridgecoreError(f"network '{recipe.network.name}' does not take {kind}")
     if recipe.overview and (recipe.overview < 1 or data.task.kind != "image" or codecs.frozen):
         raise BridgecoreError("overview must be 0, or at least 1 on pictures with no frozen codec")
+    if recipe.prediction.outputs > 1 and type(recipe.network) not in (UNet, Shared):
+        raise BridgecoreError(f"prediction '{recipe.prediction.name}' needs a U-Net")
+    if recipe.crop is None and data.task.kind == "image":
+        _check_whole(data)
     if not recipe.phases:
         raise BridgecoreError("phases must name at least one phase")
     return recipe
+
+
+def _check_whole(data: Supervision) -> None:
+    for side, samples in data.samples.items():
+        if not samples.uniform or max(samples.domain.size) > MOST_UNREGISTERED:
+            raise BridgecoreError(
+                f"this method reads pictures whole, so the {side} needs one size, of at most"
+                f" {MOST_UNREGISTERED} pixels a side; prepare with --size"
+            )

@@ -31,4 +31,5 @@ def dcdb(data: Supervision) -> Recipe:
         directions="forward",
         crop=256 if gpu else 160,
         overview=1.5,
+        pacing=False,  # it is trained on its own two steps
     )

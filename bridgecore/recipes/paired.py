@@ -46,4 +46,5 @@ def paired(data: Supervision, at_source: float | None = None) -> Recipe:
         solver=Posterior(steps=4, temperature=0.8),
         terms=size.on_pairs(objective),
         optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05),
+        speckle=data.task.sonar,
     )

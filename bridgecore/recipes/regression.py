@@ -9,4 +9,4 @@ from bridgecore.training.recipe import Recipe
 
 
 def regression(data: Supervision) -> Recipe:
-    return replace(paired(data, at_source=1.0), solver=Direct())
+    return replace(paired(data, at_source=1.0), solver=Direct(), pacing=False)

@@ -44,6 +44,7 @@ def sdb(data: Supervision) -> Recipe:
         optimiser=Optimisation(lr=1.5e-2, warmup=10),
         crop=size.crop,
         flip=False,
+        pacing=False,  # its cycles tie it to their step count
     )
     if vectors:
         return direct

@@ -22,7 +22,7 @@ REVERSE = 0.25
 class Sizing:
     network: Design
     batch: int
-    crop: int
+    crop: int | None
     codecs: Codecs
     reverse: float = 1.0
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Event
 
+from bridgecore import ranks
 from bridgecore.training.trainer import Trainer
 
 CHECKPOINT_SECONDS = 15.0
@@ -17,6 +18,10 @@ VALIDATIONS = 10
 VALIDATION_GROWTH = 1.3
 VALIDATION_SHARE = 0.1
 FEWEST_STEPS_BETWEEN_VALIDATIONS = 20
+#: The default step count is chosen this far into the budget, so that its time is covered too.
+PACING_AT = 0.9
+#: On a GPU, a budget of this many seconds or steps repays compiling.
+LONG_SECONDS, LONG_STEPS = 600, 20_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,9 @@ def spend(
     due = time.monotonic()  # save at once, so that even an early kill leaves a model
     saving = validating = 0.0
     pause = max(FEWEST_STEPS_BETWEEN_VALIDATIONS, trainer.validation_cost / VALIDATION_SHARE)
+    long = (budget.seconds or 0) >= LONG_SECONDS or (budget.steps or 0) >= LONG_STEPS
+    if long and trainer.device.type == "cuda" and trainer.feed.data.task.kind != "vector":
+        trainer.compile()
     while progress.share < 1:
         before = progress.share
         trainer.step()
@@ -52,21 +60,31 @@ def spend(
         if budget.seconds is None:
             progress.share = progress.step / (budget.steps or 1)
         else:  # the last validation and save must fit in the time too
-            usable = max(budget.seconds - saving - validating, budget.seconds / 2)
+            reserve = saving + validating * (1 + 2 * trainer.recipe.speckle)
+            usable = max(budget.seconds - reserve, budget.seconds / 2)
             progress.share = min(1.0, max(before, progress.seconds / usable))
-        last = progress.share == 1 or stop.is_set()
-        must_save = last or time.monotonic() >= due
+        progress.share, stopped, late = ranks.agreed(
+            progress.share, stop.is_set(), time.monotonic() >= due
+        )
+        last = progress.share == 1 or stopped
+        must_save = last or late
         if must_save or _crossed(before, progress.share, RECORDS):
             trainer.record_losses()
         since = progress.step - progress.validated_at
         regular = _crossed(before, progress.share, VALIDATIONS)
         early = progress.step >= VALIDATION_GROWTH * progress.validated_at
-        if progress.share == 1 or ((regular or early) and since >= pause):
+        bridging = progress.share > trainer.recipe.pretraining
+        if progress.share == 1 or ((regular or early) and since >= pause and bridging):
             validating = _timed(trainer.validate)
             progress.validated_at = progress.step
-        if must_save:
-            progress.seconds = time.monotonic() - origin
+        if before < PACING_AT <= progress.share:
             trainer.settle()
+            trainer.pace()
+        if must_save:
+            trainer.settle()
+            if last:
+                trainer.polish()
+            progress.seconds = time.monotonic() - origin
             saving = _timed(save)
             due = time.monotonic() + max(CHECKPOINT_SECONDS, saving / SAVING_SHARE)
         watch(trainer)

@@ -92,25 +92,37 @@ class Optimiser:
 
     def _muon(self, grads: dict[str, Tensor], rate: float) -> None:
         """Step along the orthogonalised Nesterov momentum, scaled to the size of an Adam step."""
+        alike: dict[torch.Size, list[str]] = {}
         for name, grad in grads.items():
-            mean = self.state[f"mean.{name}"].lerp_(grad, 1 - MOMENTUM)
+            alike.setdefault(grad.shape, []).append(name)
+        for names in alike.values():  # matrices of one shape share their kernels
+            means, updates = [self.state[f"mean.{n}"] for n in names], [grads[n] for n in names]
+            torch._foreach_lerp_(means, updates, 1 - MOMENTUM)
+            torch._foreach_lerp_(updates, means, MOMENTUM)
             # Moving the input channels last is free for channels-last weights.
-            update = grad.lerp_(mean, MOMENTUM).movedim(1, -1)
-            step = orthogonalised(update.flatten(1), self.dtype)
-            size = 0.2 * math.sqrt(max(step.shape))
-            self.parameters[name].add_(step.view(update.shape).movedim(-1, 1), alpha=-rate * size)
+            stack = torch.stack([update.movedim(1, -1) for update in updates])
+            steps = orthogonalised(stack.flatten(2), self.dtype)
+            torch._foreach_add_(
+                [self.parameters[name] for name in names],
+                steps.float().view(stack.shape).movedim(-1, 2).unbind(),
+                alpha=-rate * 0.2 * math.sqrt(max(steps.shape[1:])),
+            )
 
 
-def orthogonalised(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """Push a matrix's singular values towards 1, by Newton–Schulz iteration."""
-    wide = len(matrix) <= matrix.shape[1]
-    x: Tensor = (matrix / (matrix.norm() + 1e-30)).to(dtype)
+def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Push the singular values of (B, M, N) matrices towards 1, by Newton–Schulz iteration."""
+    wide = matrices.shape[1] <= matrices.shape[2]
+    x: Tensor = (matrices / _size(matrices)).to(dtype)
     for turn in range(4):
-        gram = x @ x.T if wide else x.T @ x
+        gram = x @ x.mT if wide else x.mT @ x
         if turn == 0:  # a tighter bound on the largest value than x's own norm, so one turn fewer
-            bound = gram.norm() + 1e-30
+            bound = _size(gram)
             x, gram = x * bound.rsqrt(), gram / bound
-        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        factor.diagonal().add_(3.4445)
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal(dim1=1, dim2=2).add_(3.4445)
         x = factor @ x if wide else x @ factor
     return x
+
+
+def _size(matrices: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-30

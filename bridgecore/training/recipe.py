@@ -27,7 +27,7 @@ class Recipe:
     optimiser: Optimisation
     codecs: Codecs = field(default_factory=Codecs)
     guide: Guide = field(default_factory=Encoded)
-    directions: Literal["both", "forward"] = "both"
+    directions: Literal["both", "forward", "reverse"] = "both"
     #: Steps take these phases in turn. A term may run in one phase only.
     phases: tuple[str, ...] = ("main",)
     #: The budget's first share, in which only the terms of the phase `pretraining` run.
@@ -37,12 +37,16 @@ class Recipe:
     #: The bridge starts from the source itself, or from the best affine map of its channels.
     anchor: Literal["source", "linear"] = "source"
     refiner: Refiner = field(default_factory=Refiner)
-    #: Pictures larger than this train on random windows.
-    crop: Count = 128
+    #: Pictures larger than this train on random windows. With None they are read whole.
+    crop: Count | None = 128
     #: A window of open sky says little about its haze. If set, a picture's coarse tones come from a
     #: second translation, of a copy whose shorter side is this many windows.
     overview: Annotated[float, Range(0, 100)] = 0.0
     flip: bool = True
+    #: Whether validation chooses the default step count. Setting `solver` switches this off.
+    pacing: bool = True
+    #: Whether sampled sonar pictures get the speckle and tones of the real ones.
+    speckle: bool = False
     #: The average weighs step n by n to this power (Karras et al., 2024). 16 spans about the
     #: last tenth of the steps so far, however long the run.
     averaging: Annotated[float, Range(0, 1000)] = 16.0

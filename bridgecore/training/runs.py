@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from bridgecore import ranks
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Protocol, Supervision
 from bridgecore.devices import describe_hardware, pick_device
@@ -80,6 +82,17 @@ def make_plan(request: Request, recipe: Recipe, store: Store, data: Path, folder
     return Plan(request, recipe, store.digest, os.path.relpath(data.resolve(), folder.resolve()))
 
 
+def relink(folder: Path, data: Path) -> None:
+    """Point a run that trained elsewhere at this copy of its store."""
+    plan, path = read_plan(folder), os.path.relpath(data.resolve(), folder.resolve())
+    if plan.data_path != path:
+        _write_plan(replace(plan, data_path=path), folder)
+
+
+def _write_plan(plan: Plan, folder: Path) -> None:
+    write_json(folder / PLAN, stamp("run", VERSION) | {"plan": describe(plan)})
+
+
 def run(
     plan: Plan,
     data: Supervision,
@@ -89,7 +102,7 @@ def run(
 ) -> Progress:
     """Train in `folder`, from its checkpoint if it has one. `watch` is called after each step."""
     started = time.monotonic()
-    with _claimed(folder, plan) as plan:
+    with ranks.joined(), _ours(folder, plan) as (folder, plan):
         trainer = Trainer(plan.recipe, data, plan.request.seed, pick_device())
         if (folder / CHECKPOINT).exists():
             header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
@@ -97,9 +110,12 @@ def run(
             _save_model(trainer, plan, folder, header["hardware"])
 
         def save() -> None:
+            if ranks.rank():
+                return
             # The checkpoint goes first, and holds the best weights too. A kill between the two
             # writes is thus mended above.
             hardware = describe_hardware(trainer.device) + ", bfloat16" * trainer.bf16
+            hardware += f", {ranks.count()} ranks" * (ranks.count() > 1)
             header = {"progress": describe(trainer.progress), "hardware": hardware}
             write_tensors(folder / CHECKPOINT, "checkpoint", VERSION, header, trainer.tensors())
             _save_model(trainer, plan, folder, hardware)
@@ -127,6 +143,22 @@ def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> No
 
 
 @contextmanager
+def _ours(folder: Path, plan: Plan) -> Iterator[tuple[Path, Plan]]:
+    """Rank 0 owns the folder. The others, which may not see it, start from a copy."""
+    if ranks.rank():
+        with tempfile.TemporaryDirectory() as copy:
+            for name in (PLAN, CHECKPOINT):
+                if data := ranks.from_leader(b""):
+                    (Path(copy) / name).write_bytes(data)
+            yield Path(copy), read_plan(Path(copy))
+        return
+    with _claimed(folder, plan) as plan:
+        for file in (folder / PLAN, folder / CHECKPOINT) if ranks.count() > 1 else ():
+            ranks.from_leader(file.read_bytes() if file.exists() else b"")
+        yield folder, plan
+
+
+@contextmanager
 def _claimed(folder: Path, plan: Plan) -> Iterator[Plan]:
     """Lock the folder for this plan. Yields the stored plan if the run has begun before."""
     if folder.is_file():
@@ -146,7 +178,7 @@ def _claimed(folder: Path, plan: Plan) -> Iterator[Plan]:
             _check_same(stored, plan, folder)
             plan = stored
         else:
-            write_json(folder / PLAN, stamp("run", VERSION) | {"plan": describe(plan)})
+            _write_plan(plan, folder)
         yield plan
 
 

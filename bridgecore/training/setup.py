@@ -35,7 +35,7 @@ def create_translator(
         for side, codec in codecs.items():
             fit_scaling(codec.to(device).scaling, data, rows, side)
         feed = Feed(data, codecs, windows, flip=False)
-        ways = [Direction.FORWARD] if recipe.directions == "forward" else list(Direction)
+        ways = [way for way in Direction if recipe.directions in ("both", way.label)]
         fits = {way: _fit_link(recipe, feed, way, device) for way in ways}
         links = {way.end: link for way, (_, link) in fits.items()}
         parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
@@ -49,6 +49,7 @@ def create_translator(
             links,
             windows,
             recipe.overview,
+            recipe.crop is None,
         )
         translator = Translator(blueprint, codecs)
     for way, (anchor, _) in fits.items():

@@ -2,27 +2,33 @@
 
 import copy
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib import import_module
 from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bridgecore import ranks
 from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
-from bridgecore.devices import has_fast_bf16
+from bridgecore.devices import has_fast_bf16, room_for_data
 from bridgecore.errors import BridgecoreError
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Feed
 from bridgecore.training.collapse import diversity, warning
 from bridgecore.training.optimiser import Optimiser
+from bridgecore.training.pacing import Pacer, paced
 from bridgecore.training.recipe import PRETRAINING, Recipe
 from bridgecore.training.setup import create_translator
+from bridgecore.training.speckling import fit_speckle
 from bridgecore.training.validation import Validator, improves
 
 #: A loss this many times its first value has diverged, even while it is finite.
 DIVERGED = 1e3
+#: Choosing the step count may cost this share of the training.
+PACING_SHARE = 0.08
 
 
 @dataclass
@@ -38,6 +44,8 @@ class Progress:
     #: Per direction, the validation score of the best model so far, and its step.
     best_scores: dict[str, float] = field(default_factory=dict)
     best_steps: dict[str, int] = field(default_factory=dict)
+    #: The default sampling steps, if validation chose them.
+    sampling_steps: int | None = None
     #: What the recipe decided from the data, and why.
     notes: dict[str, str] = field(default_factory=dict)
     #: The curves: each entry has a `step`, `seconds`, and losses or validation scores.
@@ -49,11 +57,11 @@ class Trainer:
         self.recipe, self.seed, self.device = recipe, seed, device
         self.translator = create_translator(recipe, data, seed, device)
         self.average = copy.deepcopy(self.translator).eval().requires_grad_(False)
-        #: Per direction, the average as it stood at its best validation. Bridges that share
-        #: learnt codecs are kept together, by the forward score.
+        #: Per direction, the average as it stood at its best validation.
         self.best = copy.deepcopy(self.average)
         codecs = {side: self.translator.codec(side) for side in data.task.domains}
         self.feed = Feed(data, codecs, self.translator.blueprint.windows, recipe.flip)
+        self.feed.settle_on(device, room_for_data(device))
         self.validator = Validator(self.feed, self.translator)
         self.bf16 = recipe.precision == "auto" and has_fast_bf16(device)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
@@ -67,12 +75,15 @@ class Trainer:
 
     @property
     def validation_cost(self) -> float:
-        """A validation's cost, in steps. A training sample costs about three evaluations."""
+        return self._in_steps(self.validator.evaluations)
+
+    def _in_steps(self, evaluations: int) -> float:
+        """A training sample costs about three evaluations."""
         batch = fmean(
             sum(term.batch * (1 + term.reverse) / 2 for term in self._terms[phase].values())
             for phase in self.recipe.phases
         )
-        return self.validator.evaluations / (3 * batch)
+        return evaluations / (3 * batch)
 
     def context(self) -> Step:
         return Step(
@@ -86,22 +97,20 @@ class Trainer:
             self.seed,
             self.progress.step,
             self.progress.share,
+            self._losses,
         )
 
     def step(self) -> None:
         """One update."""
         step = self.context()
         phase, share = self.recipe.phase_at(step.index, step.progress)
-        weighted = []
         with self._autocast():
-            for name, term in self._terms[phase].items():
-                for way, loss in term.losses(step).items():
-                    weighted.append(term.weight * loss)
-                    self._losses.setdefault(f"loss/{name}/{way.label}", []).append(loss.detach())
-        total = torch.stack(weighted).sum()
+            losses = [term.loss(step, name) for name, term in self._terms[phase].items()]
+        total = torch.stack(losses).sum()
         if total.requires_grad:  # not so for a reconstruction term on lossless codecs
             total.backward()
-        self._losses.setdefault("loss", []).append(total.detach())
+        ranks.average([weight.grad for weight in self._weights[1] if weight.grad is not None])
+        step.record("loss", total)
         self.optimiser.step(step.index, share)
         with torch.no_grad():
             keep = (step.index / (step.index + 1)) ** (self.recipe.averaging + 1)
@@ -112,10 +121,11 @@ class Trainer:
         """Add the mean losses since the last call to the curves, unless they diverged."""
         if not self._losses:
             return
-        means = {name: float(torch.stack(values).mean()) for name, values in self._losses.items()}
-        first = self.progress.first_loss = self.progress.first_loss or float(
-            self._losses["loss"][0]
-        )
+        found = [torch.stack(values).mean().cpu() for values in self._losses.values()]
+        found.append(self._losses["loss"][0].cpu().clone())
+        ranks.average(found)
+        means = dict(zip(self._losses, map(float, found), strict=False))
+        first = self.progress.first_loss = self.progress.first_loss or float(found[-1])
         self._losses.clear()
         sane = torch.stack(torch._foreach_norm(self._weights[0])).isfinite().all()
         if not (sane and means["loss"] < DIVERGED * max(first, 1)):
@@ -129,9 +139,7 @@ class Trainer:
         with self._autocast():
             scores = self.validator(self.average)
             diversities = diversity(self.average, self.feed)
-        better = [way for way, each in scores.items() if self._improves(way, each)]
-        if self.recipe.codecs.learnt:
-            better = list(scores) if Direction.FORWARD in better else []
+        better = self._improved(scores)
         for way in better:
             self.memory[f"validation.{way.end}"] = scores[way]
             self.progress.best_scores[way.label] = float(scores[way].mean())
@@ -143,12 +151,48 @@ class Trainer:
         if values := values | {f"diversity/{side}": share for side, share in diversities.items()}:
             self._record(values)
 
-    def _improves(self, direction: Direction, scores: Tensor) -> bool:
-        best = self.memory.get(f"validation.{direction.end}")
-        return bool(scores.isfinite().all()) and (best is None or improves(scores, best))
+    def _improved(self, scores: dict[Direction, Tensor]) -> list[Direction]:
+        """Bridges that share weights are kept together: on both scores if they share a trunk, and
+        on the first if only codecs, where the way back is mostly a means to an end."""
+
+        def improved(*ways: Direction) -> bool:
+            new = torch.cat([scores[way] for way in ways])
+            old = [self.memory[key] for w in ways if (key := f"validation.{w.end}") in self.memory]
+            return bool(new.isfinite().all()) and (not old or improves(new, torch.cat(old)))
+
+        ways = list(scores)
+        if ways and (self.recipe.network.joint or self.recipe.codecs.learnt):
+            return ways * improved(*ways[: 1 + self.recipe.network.joint])
+        return [way for way in ways if improved(way)]
+
+    def pace(self) -> None:
+        """Choose the default step count, if the run is long enough to repay that."""
+        if not self.recipe.pacing:
+            return
+        pacer = Pacer(self.feed, self.recipe.solver)
+        if self._in_steps(pacer.evaluations) <= PACING_SHARE * self.progress.step:
+            with self._autocast():
+                self.progress.sampling_steps = pacer.choose(self.best)
+
+    def polish(self) -> None:
+        """What is fitted once, to the model that training ends with."""
+        if self.recipe.speckle:
+            fit_speckle(self.best, self.feed)
+
+    def compile(self) -> None:
+        """Fuse the kernels of the networks in training. Where that fails, they run as they are."""
+        import_module("torch._dynamo").config.suppress_errors = True
+        parts = [
+            (self.translator.bridge(way).network, "forward") for way in self.translator.directions
+        ]
+        parts += [(codec, "decode") for codec in self.translator.codecs.values() if codec.learnt]  # type: ignore[misc]
+        for module, method in parts:
+            for name in ("encode", method):
+                setattr(module, name, torch.compile(getattr(module, name), dynamic=False))
 
     def settle(self) -> None:
-        """Where nothing has been validated, the latest average is the best there is."""
+        """Make `best` ready to save. Where nothing was validated, it is the latest average."""
+        self._set_steps()
         for way in self.translator.directions:
             if way.label not in self.progress.best_scores:
                 self._keep(way)
@@ -171,6 +215,12 @@ class Trainer:
         for name, tensor in saved.items():
             if name.startswith("memory."):
                 self.memory[name.removeprefix("memory.")] = tensor
+        self._set_steps()
+
+    def _set_steps(self) -> None:
+        if steps := self.progress.sampling_steps:
+            solver = paced(self.recipe.solver, steps)
+            self.best.blueprint = replace(self.best.blueprint, solver=solver)
 
     def _keep(self, direction: Direction) -> None:
         self.best.bridge(direction).load_state_dict(self.average.bridge(direction).state_dict())

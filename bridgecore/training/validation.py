@@ -8,13 +8,10 @@ and real samples. The first term fails a model that ignores its input, and the s
 copies it. Neither can tell whether the correspondence is the true one.
 """
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
-from bridgecore.bridges.solvers import Posterior
 from bridgecore.codecs.scaling import Scaling
 from bridgecore.data.domains import SIDES, Direction
 from bridgecore.metrics.errors import energy_score, rms
@@ -24,6 +21,7 @@ from bridgecore.networks.base import Given
 from bridgecore.objectives.cells import nearest
 from bridgecore.objectives.feed import Feed, as_points
 from bridgecore.objectives.fusion import Fusion
+from bridgecore.training.pacing import paced
 from bridgecore.training.setup import fit_scaling
 
 #: Validation must stay a small part of a short run, so it takes this many values a side at most,
@@ -50,10 +48,7 @@ def improves(new: Tensor, old: Tensor) -> bool:
 class Validator:
     def __init__(self, feed: Feed, translator: Translator) -> None:
         data, solver = feed.data, translator.blueprint.solver
-        if solver.steps > MOST_STEPS:  # only the posterior solver does well with few steps
-            solver = replace(
-                solver if isinstance(solver, Posterior) else Posterior(), steps=MOST_STEPS
-            )
+        solver = paced(solver, MOST_STEPS) if solver.steps > MOST_STEPS else solver
         self.solver, self.variety = solver, VARIETY[data.task.kind]
         # Recipes scale the data differently, but their scores must share a unit.
         self.units: dict[str, Tensor | float] = {}
@@ -89,9 +84,9 @@ class Validator:
 
     def __call__(self, translator: Translator) -> dict[Direction, Tensor]:
         """A score for each held-out sample, on the CPU. Empty when nothing is held out."""
-        return {way: self._score(translator, way) for way in translator.directions if self.batches}
+        return {way: self.score(translator, way) for way in translator.directions if self.batches}
 
-    def _score(self, translator: Translator, direction: Direction) -> Tensor:
+    def score(self, translator: Translator, direction: Direction) -> Tensor:
         batch, unit = self.batches[direction.end], self.units[direction.end]
         truth = batch.sides[direction.end]
         noise = StreamNoise(0, truth.device)

@@ -8,17 +8,18 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Annotated, Literal
 
 import numpy as np
 
+from bridgecore.cores import usable_cores
 from bridgecore.data.domains import MOST_UNREGISTERED, MOST_VOXELS
 from bridgecore.data.readers import read_views
 from bridgecore.data.rendering import Camera, render_voxels, ring
 from bridgecore.data.shapes import read_binvox
 from bridgecore.errors import BridgecoreError
 from bridgecore.settings import Range, Seed
+from stages.preparers import require_open3d
 from stages.shapes import meshes
 from stages.shapes.layouts import Shape
 
@@ -46,15 +47,10 @@ class Conversion:
         count = 1 if shapes[0].file.suffix.lower() in meshes.SUFFIXES else GRIDS_A_JOB
         jobs = deque(shapes[at : at + count] for at in range(0, len(shapes), count))
         if count == 1:
-            _check_open3d()
-        cores = (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+            require_open3d()
         while jobs:
             try:
-                yield from self._drain(jobs, cores)
+                yield from self._drain(jobs, usable_cores())
             except BrokenProcessPool:
                 # If workers cannot even start, this fails too, and no shape takes the blame.
                 yield from self._drain(deque([[]]), 1)
@@ -125,14 +121,3 @@ class Conversion:
             return ring(self.views)
         rng = np.random.default_rng([self.seed, zlib.crc32(os.fsencode(shape.name))])
         return [ring(POSITIONS)[at] for at in rng.permutation(POSITIONS)[: self.views]]
-
-
-def _check_open3d() -> None:
-    """Only meshes need it."""
-    try:
-        import_module("open3d")
-    except ImportError as error:
-        raise BridgecoreError(
-            f"meshes need Open3D ({error}); on Debian, install libusb-1.0-0 libgl1 libegl1"
-            " libx11-6 libudev1 libidn2-0"
-        ) from error

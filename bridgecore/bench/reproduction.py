@@ -1,6 +1,5 @@
 """Runs the SDB paper's synthetic experiments, and writes our figures beside the paper's."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -9,13 +8,15 @@ from statistics import median
 import torch
 from matplotlib.figure import Figure
 
+from bridgecore.bench import sdb_tables as tables
+from bridgecore.bench.drills import step_seconds
+from bridgecore.bench.sdb_tables import Row
 from bridgecore.data.store import open_store, write_store
 from bridgecore.data.supervision import reveal
 from bridgecore.data.synthetic import Synthetic
 from bridgecore.evaluation.previews import png
-from bridgecore.experiments import sdb_tables as tables
-from bridgecore.experiments.results import Cell, Results, measure
-from bridgecore.experiments.sdb_tables import Row
+from bridgecore.experiments.measuring import measure
+from bridgecore.experiments.results import Cell, Results
 from bridgecore.experiments.sweep import train_trials
 from bridgecore.experiments.trials import Manifest, plan_trials
 from bridgecore.files import atomic
@@ -56,26 +57,20 @@ def _run(out: Path, classes: int, seeds: int, steps: int, say: Callable[[str], N
     ]
     trials, _ = plan_trials(requests, store)
     name = f"sdb-{classes}-classes"
-    with train_trials(trials, data, folder, name, say) as (_, errors):
+    with train_trials(trials, data, folder, name, say) as session:
+        errors = session.errors
         finished = [trial for trial in trials if trial.name not in errors]
     Manifest(name, data.name, store.digest, finished, [], list(errors.values())).write(folder)
     return measure(folder, folder / "evaluation")
 
 
 def _step_seconds(rows: list[Row]) -> list[float]:
-    """Timed in turns, so that a busy spell of the machine slows every row alike."""
     trainers = []
     for row in rows:
         data = reveal(Synthetic(row.classes).generate(), row.rho, "hidden")
         recipe = resolve(Request("sdb", overrides=tables.VARIANTS[row.variant]), data)
         trainers.append(Trainer(recipe, data, 0, torch.device("cpu")))
-    times: list[list[float]] = [[] for _ in rows]
-    for _ in range(40):
-        for trainer, each in zip(trainers, times, strict=True):
-            start = time.perf_counter()
-            trainer.step()
-            each.append(time.perf_counter() - start)
-    return [median(each) for each in times]
+    return step_seconds(trainers)
 
 
 class _Study:

@@ -1,0 +1,90 @@
+"""`bridgecore bench`"""
+
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from bridgecore import api
+from bridgecore.bench import drills, everyday
+from bridgecore.bench.published import gpu
+from bridgecore.bench.tasks import WORKLOADS
+from bridgecore.bench.timing import Row
+from bridgecore.data.store import open_store
+from bridgecore.devices import describe_hardware, pick_device
+from bridgecore.errors import unknown
+from bridgecore.files import write_json
+from bridgecore.settings import describe, seconds
+from bridgecore.training.runs import read_plan
+
+PER_TASK = ("preparation", "training", "translation", "metrics")
+DRILLS = {
+    each.__name__: each
+    for each in (
+        drills.startup,
+        drills.candidates,
+        drills.transport,
+        drills.streaming,
+        drills.sweep,
+        gpu,
+    )
+}
+
+
+def run(options: Namespace) -> None:
+    parts = options.only or (["translation"] if options.runs else [*PER_TASK, *DRILLS])
+    for name in set(parts) - {*PER_TASK, *DRILLS}:
+        raise unknown("part", name, [*PER_TASK, *DRILLS])
+    for name in set(options.tasks) - WORKLOADS.keys():
+        raise unknown("task", name, WORKLOADS)
+    for variable in (
+        "MLFLOW_TRACKING_URI",
+        "RAY_ADDRESS",
+    ):  # its sweep must not reach a team's servers
+        os.environ.pop(variable, None)
+    hardware, rows = describe_hardware(pick_device()), []
+    print(f"{hardware}; " + ("each run's test split" if options.runs else "simulated data"))
+    for section, row in _rows(parts, options):
+        print(f"{section}: {row}", flush=True)
+        rows.append({"section": section} | describe(row))
+        if options.out:
+            write_json(options.out, {"hardware": hardware, "rows": rows})
+
+
+def _rows(parts: list[str], options: Namespace) -> Iterator[tuple[str, Row]]:
+    budget, tasks = seconds(options.time), options.tasks or list(WORKLOADS)
+    for run in map(Path.resolve, map(Path, options.runs)):
+        with tempfile.TemporaryDirectory() as folder:
+            store = open_store(run / read_plan(run).data_path)
+            yield from (
+                (run.name, row)
+                for row in everyday.translation(run, store, Path(folder), options.metrics)
+            )
+    for name in tasks if set(parts) & set(PER_TASK) and not options.runs else ():
+        with tempfile.TemporaryDirectory() as folder:
+            yield from (
+                (name, row) for row in _task(name, parts, Path(folder), budget, options.metrics)
+            )
+    for name in (name for name in DRILLS if name in parts):
+        with tempfile.TemporaryDirectory() as folder:
+            yield from ((name, row) for row in DRILLS[name](Path(folder)))
+
+
+def _task(
+    name: str, parts: list[str], folder: Path, budget: float, metrics: list[str]
+) -> Iterator[Row]:
+    """What a part needs of an earlier one is made, untimed, if that one is left out."""
+    workload, data, run = WORKLOADS[name], folder / "data.h5", folder / "run"
+    if "preparation" in parts:
+        yield from everyday.preparation(workload, folder)
+    elif parts != ["metrics"]:
+        api.prepare(**workload.write(workload.large, folder / "files"), out=data)
+    if "training" in parts:
+        yield from everyday.training(workload, folder, budget)
+    elif "translation" in parts:
+        api.train(data, run, method=workload.method, time=budget, set=everyday.OFFLINE)
+    if "translation" in parts:
+        yield from everyday.translation(run, open_store(data), folder, metrics)
+    if "metrics" in parts:
+        yield from everyday.scoring(workload, folder)

@@ -1,0 +1,29 @@
+"""`bridgecore export`"""
+
+import re
+from argparse import Namespace
+
+import bridgecore
+from bridgecore.data.domains import Direction
+from bridgecore.data.pictures import Size
+from bridgecore.errors import BridgecoreError
+from bridgecore.model.export import export
+from bridgecore.settings import Steps, convert
+
+
+def run(options: Namespace) -> None:
+    if options.out.suffix.lower() != ".onnx":
+        raise BridgecoreError(f"{options.out}: the output's name must end in .onnx")
+    size = None
+    if options.size:
+        sides = convert(list[Size], re.split("[x×]", options.size, maxsplit=1), "size")
+        size = (sides[-1], sides[0])
+    model = bridgecore.load(options.model)
+    direction = Direction.REVERSE if options.reverse else Direction.FORWARD
+    wanted = model.mean_steps if options.steps is None else convert(Steps, options.steps, "steps")
+    (steps,) = model.step_counts([wanted])
+    shapes, gap = export(model, options.out, direction, steps, size)
+    print(f"wrote {options.out}: {steps} step{'s' * (steps > 1)}, in float32 and the data's units")
+    for name, shape in shapes.items():
+        print(f"  input {name}: {shape}" + ", standard normal" * (name == "noise"))
+    print(f"  it agrees with PyTorch to {gap:.1e} of the output's range")

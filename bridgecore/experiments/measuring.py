@@ -1,0 +1,130 @@
+"""Evaluates a run, or a sweep's trials, on the test split."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from bridgecore.data.domains import Direction
+from bridgecore.data.splits import Split
+from bridgecore.data.store import open_store
+from bridgecore.errors import BridgecoreError
+from bridgecore.evaluation.attention import watch_attention
+from bridgecore.evaluation.benchmark import ERRORS, Benchmark, Scores
+from bridgecore.evaluation.fusion import FusionBenchmark, benchmark_for
+from bridgecore.evaluation.previews import cases, preview
+from bridgecore.experiments import charts
+from bridgecore.experiments.results import RESULTS, VERSION, Outcome, Results, interval
+from bridgecore.experiments.trials import MANIFEST, Manifest, Trial
+from bridgecore.files import atomic, existing, stamp, write_json
+from bridgecore.metrics.catalogue import METRICS
+from bridgecore.model.model import Model
+from bridgecore.settings import describe
+from bridgecore.training.runs import PLAN, read_plan, read_progress
+
+#: How many of the best cases are shown, and of the worst.
+EXTREMES = 3
+
+
+def measure(
+    folder: Path, out: Path, data: Path | None = None, metrics: Iterable[str] = ()
+) -> Results:
+    """Writes the results and their pictures into `out`."""
+    if (existing(folder) / MANIFEST).exists():
+        manifest = Manifest.read(folder)
+        runs = {trial.name: trial.folder(folder) for trial in manifest.trials}
+    elif (folder / PLAN).exists():
+        plan, name = read_plan(folder), folder.resolve().name
+        trials, runs = [Trial(name, plan.request)], {name: folder}
+        manifest = Manifest(name, plan.data_path, plan.data_digest, trials, [], [])
+    else:
+        raise BridgecoreError(f"{folder}: holds neither a run nor a finished sweep")
+    data = data or folder / manifest.data_path
+    store = open_store(data)
+    if store.digest != manifest.data_digest:
+        raise BridgecoreError(f"{data}: is not the data that {folder} was trained on")
+    recipes = {name: read_plan(run).recipe for name, run in runs.items()}
+    fusion = any(recipe.fuses for recipe in recipes.values())
+    # The way back is mostly a means to an end, unless it leads to sonar or is a model's only way.
+    back = store.about.task.sonar or any(r.directions == "reverse" for r in recipes.values())
+    parts = []
+    for way in list(Direction)[: 1 + back]:
+        own = {n: run for n, run in runs.items() if recipes[n].directions in ("both", way.label)}
+        if own:
+            parts.append(_measure(benchmark_for(store, fusion, way, metrics), manifest, own, out))
+    results = replace(parts[0], reverse=parts[1] if parts[1:] else None)
+    write_json(out / RESULTS, stamp("results", VERSION) | {"results": describe(results)})
+    return results
+
+
+def _measure(benchmark: Benchmark, manifest: Manifest, runs: dict[str, Path], out: Path) -> Results:
+    controls, label = benchmark.measure_controls(), benchmark.direction.label
+    names = benchmark.store.names[benchmark.direction.start]
+    outcomes, merits, maps = [], {}, {}
+    trials = [trial for trial in manifest.trials if trial.name in runs]
+    for trial in tqdm(trials, desc="evaluating", leave=False, disable=None):
+        model, history = Model.open(runs[trial.name]), read_progress(runs[trial.name]).history
+        scores, key = benchmark.measure_model(model), f"validation/{label}"
+        own = merits[trial.name] = _merits(benchmark, scores.get(model.mean_steps, {}))
+        leads = {
+            name: interval((own - theirs).tolist())
+            for name, row in controls.items()
+            if len(theirs := _merits(benchmark, row)) == len(own) > 1
+        }
+        attention = watch_attention(model, benchmark.store, benchmark.rows)
+        maps[trial.name] = attention and attention.maps
+        outcome = Outcome(
+            trial,
+            model.lineage,
+            model.default_steps,
+            scores={str(steps): row for steps, row in scores.items()},
+            curve=[[entry["seconds"], entry[key]] for entry in history if key in entry],
+            ceiling=benchmark.measure_ceiling(model),
+            conditions=benchmark.model_by_condition(model),
+            stability=attention.stability if attention else {},
+            fuses=model.fuses,
+            validation=model.lineage["validation"].get(label),
+            leads={name: [lead[0], lead[1] or 0] for name, lead in leads.items() if lead},
+            extremes=[names[row] for row in benchmark.rows[_extremes(own)]],
+        )
+        outcomes.append(outcome)
+    results = Results(
+        *(manifest.name, benchmark.protocol(), controls, outcomes),
+        *(manifest.winners, manifest.notes, benchmark.controls_by_condition()),
+    )
+    for cell in results.cells():
+        name = cell.first.trial.name
+        pictures = _pictures(benchmark, Model.open(runs[name]), merits[name])
+        for kind, picture in (pictures | {"attention": maps[name]}).items():
+            if picture:
+                with atomic(results.picture(out, cell, kind)) as draft:
+                    draft.write_bytes(picture)
+    return results
+
+
+def _merits(benchmark: Benchmark, scores: Scores) -> np.ndarray:
+    """Per test sample. Higher is better."""
+    sign = 1 if METRICS[ERRORS[benchmark.kind]].higher_is_better else -1
+    return sign * getattr(scores, "errors", np.empty(0))
+
+
+def _extremes(merits: np.ndarray) -> np.ndarray:
+    order, count = np.argsort(-merits), min(EXTREMES, len(merits) // 2)
+    return np.r_[order[:count], order[len(order) - count :]]
+
+
+def _pictures(benchmark: Benchmark, model: Model, merits: np.ndarray) -> dict[str, bytes | None]:
+    if isinstance(benchmark, FusionBenchmark):
+        return {"samples": benchmark.preview(model)}
+    store, way = benchmark.store, benchmark.direction
+    pictures = {
+        "samples": preview(model, store, Split.TEST, way),
+        "steps": charts.against_steps(benchmark.against_steps(model), model.default_steps),
+    }
+    if store.about.task.kind != "vector" and len(chosen := _extremes(merits)):
+        pictures["cases"] = cases(
+            model, store, way, benchmark.rows[chosen], benchmark.truths[chosen]
+        )
+    return pictures

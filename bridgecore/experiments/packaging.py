@@ -1,0 +1,59 @@
+"""A model file as an MLflow model: its code, signature, example and pinned needs. No pickle."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+import torch
+from mlflow.models import Model as Description
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+
+from bridgecore.experiments.serving import PARAMETERS
+from bridgecore.model.model import Model
+from bridgecore.settings import describe
+
+_NEEDS = ("mlflow", "imagecodecs", "numpy", "pillow", "safetensors", "torch")
+_TYPES = {str: "string", int: "long", bool: "boolean"}
+#: Pixels a side of an example picture.
+EXAMPLE = 16
+
+
+def package(file: Path, folder: Path) -> None:
+    model = Model.open(file)
+    plan, way = model.translator.blueprint, model.translator.directions[0]
+    needs = [*_NEEDS, *["diffusers"] * plan.codecs.frozen]
+    pins = [f"{name}=={version(name).split('+')[0]}" for name in needs]
+    # A typed tensor would have MLflow cast 0.5 to 0 unasked, and refuse the other direction.
+    names = ("input", "guide") if "guide" in model.task.domains else (None,)
+    inputs = Schema([TensorSpec(np.dtype(object), (-1,), name) for name in names])
+    end, free = model.task.domains[way.end], model.task.kind == "image" and not plan.whole
+    shape = (-1, *((-1, -1) if free else end.size), *end.tail)
+    parameters = [ParamSpec(key, _TYPES[type(value)], value) for key, value in PARAMETERS.items()]
+    examples = []
+    for side in model.task.inputs(way):  # blank, so that none of the user's data travels with it
+        scaling = model.translator.codec(side).scaling
+        size = [min(n, EXAMPLE) if free else n for n in scaling.domain.size]
+        examples.append(
+            scaling.write(torch.zeros(1, scaling.domain.channels, *size).to(scaling.scale))
+        )
+    description = Description(
+        signature=ModelSignature(
+            inputs, Schema([TensorSpec(np.dtype(end.dtype), shape)]), ParamSchema(parameters)
+        ),
+        metadata={"domains": describe(model.task.domains), "lineage": model.lineage},
+    )
+    mlflow.pyfunc.save_model(
+        str(folder),
+        loader_module="bridgecore.experiments.serving",
+        data_path=str(file),
+        code_paths=[str(Path(__file__).parents[1])],
+        conda_env={"dependencies": [f"python={platform.python_version()}", "pip", {"pip": pins}]},
+        mlflow_model=description,
+        signature=description.signature,
+        input_example=dict(zip(names, [*examples, np.empty(0)], strict=False))
+        if names[0]
+        else examples[0],
+    )

@@ -1,0 +1,97 @@
+"""Translates large pictures in overlapping tiles, so that memory stays bounded."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bridgecore.bridges.noise import SampleNoise
+from bridgecore.data.domains import Direction
+from bridgecore.model.translator import Translator
+from bridgecore.networks.base import Given
+from bridgecore.pixels import resize
+
+#: Output pixels a side. Codecs with networks need more memory for each.
+TILE, LOSSY_TILE, OVERLAP = 1280, 512, 192
+#: Tiles start on the networks' coarsest grid, and so compute what a whole frame would.
+GRID = 32
+#: An overview decides what is coarser than this many of its pixels.
+OVERVIEW_CELL = 8
+#: From data and noise to scaled pictures of the given size.
+Sampler = Callable[[Given, SampleNoise, tuple[int, ...]], Tensor]
+
+
+class _Span(NamedTuple):
+    given: slice
+    made: slice
+    weight: Tensor
+
+
+class Frames:
+    def __init__(self, translator: Translator, direction: Direction, sample: Sampler) -> None:
+        self.plan, self.direction, self.sample = translator.blueprint, direction, sample
+        self.readers = [translator.codec(side).read for side in translator.task.inputs(direction)]
+        self.lossy = translator.codec(direction.end).lossy
+
+    def translate(self, inputs: list[np.ndarray], noise: SampleNoise) -> Tensor:
+        """Scaled outputs, on the CPU if there were several tiles."""
+        given_size = inputs[0].shape[1:3]
+        size = self.plan.task.output_size(self.direction, given_size)
+        overview = self._overview(inputs, noise)
+        spans, output = [self._spans(axis, given_size[axis], size[axis]) for axis in (0, 1)], None
+        for rows, columns in product(*spans):
+            parts = (each[:, rows.given, columns.given] for each in inputs)
+            part = (len(rows.weight), len(columns.weight))
+            placed = noise.at((rows.made.start, columns.made.start), part)
+            tile = resize(self.sample(self._read(*parts), placed, part), part)
+            if part == size:
+                output = tile
+                break
+            output = torch.zeros(*tile.shape[:2], *size) if output is None else output
+            output[:, :, rows.made, columns.made] += tile.cpu() * rows.weight.outer(columns.weight)
+        assert output is not None
+        if overview is not None:
+            coarse = tuple(max(1, n // OVERVIEW_CELL) for n in overview.shape[2:])
+            for wanted, plane in zip(overview.split(1, 1), output.split(1, 1), strict=True):
+                plane += resize(resize(wanted.to(plane), coarse) - resize(plane, coarse), size)
+        return output
+
+    def _read(self, *parts: np.ndarray) -> Given:
+        return Given(*(read(part) for read, part in zip(self.readers, parts, strict=True)))
+
+    def _overview(self, inputs: list[np.ndarray], noise: SampleNoise) -> Tensor | None:
+        """The translation of a copy that is little larger than a training window."""
+        size = inputs[0].shape[1:3]
+        ratio = self.plan.overview * min(self.plan.windows[self.direction.start]) / min(size)
+        if not 0 < ratio < 1:
+            return None
+        small = tuple(round(n * ratio) for n in size)
+        given = (resize(read(each), small) for read, each in zip(self.readers, inputs, strict=True))
+        made = self.plan.task.output_size(self.direction, small)
+        return self.sample(Given(*given), noise.at((0, 0), made), made)
+
+    def _spans(self, axis: int, given: int, made: int) -> list[_Span]:
+        """Their weights sum to 1. Each ignores its outer edge, where the network saw padding."""
+        ours, theirs = (self.plan.task.unit(side)[axis] for side in self.direction.value)
+        tile, overlap = (LOSSY_TILE if self.lossy else TILE), OVERLAP
+        if not self.plan.network.local:
+            tile = self.plan.windows[self.direction.end][axis]
+            overlap = tile // 4
+        if made <= tile or self.plan.whole:
+            return [_Span(slice(given), slice(0, made), torch.ones(made))]
+        grid = math.lcm(theirs, GRID)
+        grid = grid if 2 * grid <= tile - overlap else theirs
+        step, shared = max(1, (tile - overlap) // grid) * grid, math.ceil(overlap / theirs) * theirs
+        starts, spans = range(0, max(1, made - shared), step), []
+        for start in starts:
+            stop = made if start == starts[-1] else start + step + shared
+            place = torch.arange(stop - start) + 0.5
+            rise, fall = ((2 * (place - at) / max(shared, 1) - 0.5).clamp(0, 1) for at in (0, step))
+            weight = (rise if start else torch.ones_like(rise)) - fall * (start != starts[-1])
+            source = slice(start // theirs * ours, given if stop == made else stop // theirs * ours)
+            spans.append(_Span(source, slice(start, stop), weight))
+        return spans

@@ -1,0 +1,1 @@
+"""Sonar and camera frames, recorded or simulated."""

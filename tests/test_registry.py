@@ -1,0 +1,118 @@
+"""The gate, rollback and serving, on a real embedded MLflow."""
+
+import shutil
+
+import mlflow.pyfunc
+import numpy as np
+import pytest
+import yaml
+from mlflow import MlflowException
+
+import bridgecore
+from bridgecore.bench.tasks import WORKLOADS
+from bridgecore.data.store import open_store
+from bridgecore.experiments import backend
+from bridgecore.experiments.serving import _load_pyfunc, encoded
+from bridgecore.experiments.sweep import run_sweep
+from bridgecore.experiments.trials import Sweep, plan_trials
+from bridgecore.recipes.launch import train
+
+
+def sweep(data, out, **options):
+    """Its trials are trained first, here, which spares starting Ray."""
+    wanted = Sweep(**options)
+    for trial in plan_trials(wanted.requests(), open_store(data))[0]:
+        train(data, trial.folder(out), trial.request)
+    return run_sweep(wanted, data, out, "toy", lambda line: None).winners[-1]
+
+
+def champion():
+    return bridgecore.load("models:/toy@champion").lineage["steps"]
+
+
+def test_only_a_better_model_is_crowned_and_a_move_loses_nothing(
+    synthetic, cli, refused, tmp_path, monkeypatch
+):
+    (project := tmp_path / "a project").mkdir()
+    monkeypatch.chdir(project)
+    data, changed = (synthetic(geometry="scrambled", rows=rows) for rows in (600, 3000))
+    assert "first champion" in sweep(data, project / "s", steps=30).verdict
+    assert "no earlier champion" in refused("rollback", "toy")
+    assert "does not replace" in sweep(data, project / "s", steps=2).verdict
+    assert (champion(), bridgecore.load("models:/toy@challenger").lineage["steps"]) == (30, 2)
+    assert "cannot be compared" in sweep(synthetic(100), project / "s", steps=3).verdict
+    assert "replaces version 1" in sweep(changed, project / "s", steps=150).verdict
+    assert "now version 1, not 4" in cli("rollback", "toy")
+    assert "judged before" in sweep(changed, project / "s", steps=150).verdict
+    assert champion() == 30
+    assert "toy" in refused("rollback", "toy", "--to", 9)
+    cli("rollback", "toy", "--to", 4)
+
+    monkeypatch.chdir(moved := shutil.move(project, tmp_path / "moved"))
+    monkeypatch.setattr(
+        mlflow.tracking._tracking_service.utils, "_tracking_uri", f"sqlite:///{moved}/mlflow.db"
+    )
+    served, inputs = mlflow.pyfunc.load_model("models:/toy@champion"), np.eye(2)
+    np.testing.assert_array_equal(
+        served.predict(inputs, {"direction": "reverse", "steps": 3, "seed": 5}),
+        bridgecore.load(moved / "s").translate(inputs, reverse=True, steps=3, seed=5),
+    )
+    assert "does not replace" in sweep(changed, moved / "s", steps=4).verdict
+    assert champion() == 150
+    assert not project.exists()
+    version = backend.connect(False).get_model_version("toy", "4")
+    assert version.tags["data_digest"] == open_store(changed).digest
+    assert {"request.rho", "recipe.optimiser.lr", "bridgecore.code_digest"} <= version.tags.keys()
+    described = yaml.safe_load((moved / version.source / "MLmodel").read_text())
+    assert described["signature"]["params"]
+    assert (
+        moved / version.source / described["saved_input_example_info"]["artifact_path"]
+    ).exists()
+    assert "prefect" not in (moved / version.source / "requirements.txt").read_text()
+
+
+def test_requests_are_read_in_the_models_types_or_refused(tmp_path):
+    options = WORKLOADS["haze"].write(4, tmp_path)
+    store = bridgecore.prepare(**options, size=16, out=tmp_path / "d.h5")
+    model = bridgecore.train(store.path, tmp_path / "run", steps=2, set={"network.width": 8})
+    served = _load_pyfunc(tmp_path / "run")
+    hazy, guide = (store.samples[side].take(np.arange(2)) for side in ("source", "guide"))
+
+    def ask(given, guide, **params):
+        return served.predict(
+            {"input": np.array(given, object), "guide": np.array(guide, object)}, params
+        )
+
+    expected = model.translate(hazy, guide=guide)
+    np.testing.assert_array_equal(ask(hazy.tolist(), guide.tolist()), expected, strict=True)
+    assert list(ask(list(map(encoded, hazy)), guide)) == list(map(encoded, expected))
+    assert ask(hazy, [], direction="reverse").shape == hazy.shape
+    for message, request in {
+        "which is no uint8": lambda: ask(hazy / 255, guide),
+        "not a regular array": lambda: ask([[1, 2], [3]], guide),
+        "not a readable picture": lambda: ask(["AAAA"], guide),
+        "trained with a guide": lambda: ask(hazy, []),
+        "did you mean 'reverse'": lambda: ask(hazy, guide, direction="revers"),
+        "steps must be": lambda: ask(hazy, guide, steps=-1),
+    }.items():
+        with pytest.raises(MlflowException, match=message) as refusal:
+            request()
+        assert refusal.value.get_http_status_code() == 400
+
+
+def test_records_wait_in_order_for_a_server_that_is_down(monkeypatch):
+    monkeypatch.setattr(backend, "PAUSE", 0.01)
+    outbox, arrived, down = backend.Outbox("http://127.0.0.1"), [], [True]
+
+    def send(number):
+        if down:
+            raise MlflowException("API request failed")
+        arrived.append(number)
+
+    for number in range(3):
+        outbox.post(lambda number=number: send(number))
+    with pytest.raises(bridgecore.BridgecoreError, match="does not answer"):
+        outbox.flush(0.1)
+    down.clear()
+    outbox.flush()
+    assert arrived == [0, 1, 2]
