@@ -55,6 +55,22 @@ def atomic_folder(path: Path) -> Iterator[Path]:
             draft.replace(final)
 
 
+@contextmanager
+def locked(folder: Path, what: str) -> Iterator[None]:
+    """Hold the folder of a run or a sweep against other processes."""
+    from filelock import FileLock, Timeout  # slow to import, and translating needs no lock
+
+    if folder.is_file():
+        raise BridgecoreError(f"{folder}: is a file, but a {what} is a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise BridgecoreError(f"{folder}: another process is training there") from None
+    with lock:
+        yield
+
+
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as draft:
         draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")

@@ -1,6 +1,8 @@
 """The gate, rollback and serving, on a real embedded MLflow."""
 
 import shutil
+from pathlib import Path
+from urllib.parse import unquote
 
 import mlflow.pyfunc
 import numpy as np
@@ -52,6 +54,7 @@ def test_only_a_better_model_is_crowned_and_a_move_loses_nothing(
     monkeypatch.setattr(
         mlflow.tracking._tracking_service.utils, "_tracking_uri", f"sqlite:///{moved}/mlflow.db"
     )
+    assert champion() == 150
     served, inputs = mlflow.pyfunc.load_model("models:/toy@champion"), np.eye(2)
     np.testing.assert_array_equal(
         served.predict(inputs, {"direction": "reverse", "steps": 3, "seed": 5}),
@@ -63,12 +66,11 @@ def test_only_a_better_model_is_crowned_and_a_move_loses_nothing(
     version = backend.connect(False).get_model_version("toy", "4")
     assert version.tags["data_digest"] == open_store(changed).digest
     assert {"request.rho", "recipe.optimiser.lr", "bridgecore.code_digest"} <= version.tags.keys()
-    described = yaml.safe_load((moved / version.source / "MLmodel").read_text())
+    logged = Path(unquote(version.source.removeprefix("file://")))
+    described = yaml.safe_load((logged / "MLmodel").read_text())
     assert described["signature"]["params"]
-    assert (
-        moved / version.source / described["saved_input_example_info"]["artifact_path"]
-    ).exists()
-    assert "prefect" not in (moved / version.source / "requirements.txt").read_text()
+    assert (logged / described["saved_input_example_info"]["artifact_path"]).exists()
+    assert "prefect" not in (logged / "requirements.txt").read_text()
 
 
 def test_requests_are_read_in_the_models_types_or_refused(tmp_path):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import unquote
 
 from mlflow import MlflowClient, MlflowException
 
@@ -17,6 +18,13 @@ from bridgecore.errors import BridgecoreError
 DATABASE, ARTIFACTS = "mlflow.db", "mlruns"
 #: Seconds between tries while the server is down, and how long a finished sweep waits for it.
 PAUSE, PATIENCE = 3, 900
+_SQLITE = "sqlite:///"
+_PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def connect(create: bool) -> MlflowClient:
@@ -25,49 +33,40 @@ def connect(create: bool) -> MlflowClient:
     Without `create`, the nearest `mlflow.db` above the working folder will do too.
     """
     logging.getLogger("mlflow").setLevel(logging.WARNING)
-    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-        return MlflowClient(uri)
-    candidates = (folder / DATABASE for folder in (Path.cwd(), *Path.cwd().parents))
-    if (database := next((path for path in candidates if create or path.exists()), None)) is None:
-        raise BridgecoreError(
-            f"no {DATABASE} in {Path.cwd()} or above; run this where the sweep ran, or set"
-            " MLFLOW_TRACKING_URI"
-        )
-    client = MlflowClient(f"sqlite:///{database}", f"sqlite:///{database}")
-    _relocate(database)
+    if not (uri := os.environ.get("MLFLOW_TRACKING_URI")):
+        candidates = (folder / DATABASE for folder in (Path.cwd(), *Path.cwd().parents))
+        if not (database := next((path for path in candidates if create or path.exists()), None)):
+            raise BridgecoreError(
+                f"no {DATABASE} in {Path.cwd()} or above; run this where the sweep ran, or set"
+                " MLFLOW_TRACKING_URI"
+            )
+        uri = f"sqlite:///{database}"
+    client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI", uri))
+    if uri.startswith(_SQLITE):
+        _relocate(Path(uri.removeprefix(_SQLITE)).absolute())
     return client
 
 
 def embedded_folder(client: MlflowClient) -> Path | None:
     uri = client.tracking_uri
-    return (
-        Path(uri.removeprefix("sqlite:///")).absolute().parent
-        if uri.startswith("sqlite:///")
-        else None
-    )
+    return Path(uri.removeprefix(_SQLITE)).absolute().parent if uri.startswith(_SQLITE) else None
 
 
 def _relocate(database: Path) -> None:
     """MLflow stores its artifacts' absolute paths, and has no call to change them after a move."""
-    home = f"{(database.parent / ARTIFACTS).as_uri()}/"
+    folder = database.parent / ARTIFACTS
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
         query = "SELECT artifact_location FROM experiments WHERE artifact_location LIKE 'file:%'"
         for (location,) in connection.execute(query).fetchall():
             before, found, name = location.rpartition(f"/{ARTIFACTS}/")
-            if (
-                found
-                and (old := before + found) != home
-                and (database.parent / ARTIFACTS / name).exists()
-            ):
-                for table, column in (
-                    ("experiments", "artifact_location"),
-                    ("runs", "artifact_uri"),
-                ):
-                    connection.execute(
-                        f"UPDATE {table} SET {column} = :home || substr({column}, length(:old) + 1)"
-                        f" WHERE instr({column}, :old) = 1",
-                        {"home": home, "old": old},
-                    )
+            paths = {"old": before + found, "new": f"{folder.as_uri()}/"}
+            moved = found and paths["old"] != paths["new"] and (folder / unquote(name)).exists()
+            for table, column in _PATHS if moved else ():
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1)"
+                    f" WHERE instr({column}, :old) = 1",
+                    paths,
+                )
 
 
 class Outbox:

@@ -11,7 +11,7 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.artifacts import download_artifacts
 
 from bridgecore.errors import BridgecoreError
-from bridgecore.experiments.backend import connect, embedded_folder
+from bridgecore.experiments.backend import connect
 from bridgecore.model import model
 from bridgecore.model.model import Model
 from bridgecore.settings import flatten
@@ -52,8 +52,6 @@ def register(client: MlflowClient, name: str, folder: Path, run: str, aliases: l
         tags |= {k: v for k, v in logged.data.tags.items() if ".git." in k or k.endswith("digest")}
         tags |= {f"recipe.{key}": value for key, value in logged.data.params.items()}
         source = f"{logged.info.artifact_uri}/model"
-        if root := embedded_folder(client):  # relative, so that MLflow finds it after a move
-            source = source.removeprefix(f"{root.as_uri()}/")
         known = [client.create_model_version(name, source, run, tags | {_DIGEST: key})]  # type: ignore[assignment]
     for alias in aliases:
         client.set_registered_model_alias(name, alias, known[0].version)
@@ -102,8 +100,6 @@ def fetch(uri: str) -> Model:
     with _plainly(uri), tempfile.TemporaryDirectory() as folder:
         number = number or client.get_model_version_by_alias(name, alias).version
         source = client.get_model_version_download_uri(name, number)
-        if ":" not in source and (root := embedded_folder(client)):
-            source = f"{root.as_uri()}/{source}"
         file = download_artifacts(
             f"{source}/data/{model.FILE}", dst_path=folder, tracking_uri=client.tracking_uri
         )

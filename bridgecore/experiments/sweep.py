@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from ray import tune
 
 from bridgecore.data.store import Store, open_store
@@ -19,6 +18,7 @@ from bridgecore.experiments.registry import CHALLENGER, alias_for, check_name, r
 from bridgecore.experiments.tracking import Tracker
 from bridgecore.experiments.trials import Manifest, Sweep, Trial, Winner, plan_trials
 from bridgecore.experiments.tuning import Config, Listener, Work, run_trials
+from bridgecore.files import locked
 from bridgecore.training.runs import CHECKPOINT, read_plan, read_progress, relink
 
 Say = Callable[[str], None]
@@ -43,8 +43,11 @@ class Session:
             raise KeyboardInterrupt
 
     def end(self, trial: Trial, error: str | None) -> None:
-        folder, self.ended[trial.name] = trial.folder(self.out), trial
-        self._count += 1
+        folder, self._count = trial.folder(self.out), self._count + 1
+        if error and trial.name in self.ended:  # a search may propose one trial twice at once
+            return
+        self.ended[trial.name] = trial
+        self.errors.pop(trial.name, None)
         if error:
             self.errors[trial.name], result = error, f"failed: {error}"
         else:
@@ -66,14 +69,7 @@ def opened(
     name: str, store: Store, out: Path, kind: str, identity: list[Any], say: Say
 ) -> Iterator[Session]:
     """Lock the folder, and open its MLflow run. The same `identity` continues an earlier one."""
-    if out.is_file():
-        raise BridgecoreError(f"{out}: is a file, but a {kind} is a folder")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise BridgecoreError(f"{out}: another process is running a {kind} there") from None
-    with lock, Tracker(name, store.digest, out, kind, identity) as tracker:
+    with locked(out, kind), Tracker(name, store.digest, out, kind, identity) as tracker:
         yield Session(tracker, store, out, say)
 
 

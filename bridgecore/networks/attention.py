@@ -9,8 +9,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from bridgecore.errors import BridgecoreError
-from bridgecore.networks.base import Design, Given, Network, Ports, TimeEmbedding, zeroed
+from bridgecore.networks.base import (
+    Design,
+    Given,
+    Network,
+    Ports,
+    TimeEmbedding,
+    check_heads,
+    zeroed,
+)
 from bridgecore.settings import Count
 
 
@@ -21,8 +28,7 @@ class Attention(Design, name="attention"):
     heads: Count = 4
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise BridgecoreError("network.width must be a multiple of network.heads")
+        check_heads(self.width, self.heads)
 
     def create(self, ports: Ports) -> Network:
         return _Attention(self, ports)

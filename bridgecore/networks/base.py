@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bridgecore.data.fan import Fan
+from bridgecore.errors import BridgecoreError
 from bridgecore.settings import Choice
 
 Layer = TypeVar("Layer", bound=nn.Module)
@@ -90,6 +91,11 @@ class TimeEmbedding(nn.Module):
         angles = clock[:, None] * self.frequencies
         embedding: Tensor = self.layers(torch.cat([angles.sin(), angles.cos()], 1))
         return embedding
+
+
+def check_heads(width: int, heads: int) -> None:
+    if width % heads:
+        raise BridgecoreError("network.width must be a multiple of network.heads")
 
 
 def zeroed(layer: Layer) -> Layer:

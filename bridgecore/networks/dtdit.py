@@ -15,7 +15,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bridgecore.errors import BridgecoreError
-from bridgecore.networks.base import Design, Given, Network, Ports, TimeEmbedding, zeroed
+from bridgecore.networks.base import (
+    Design,
+    Given,
+    Network,
+    Ports,
+    TimeEmbedding,
+    check_heads,
+    zeroed,
+)
 from bridgecore.networks.layers import attention
 from bridgecore.settings import Count
 
@@ -31,8 +39,7 @@ class DTDiT(Design, name="dtdit"):
     depth: Count = 6
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise BridgecoreError("network.width must be a multiple of network.heads")
+        check_heads(self.width, self.heads)
         if not self.conditional:
             raise BridgecoreError("network 'dtdit' always reads the source")
 

@@ -66,11 +66,12 @@ class Cells:
         """One point of each cell, chosen by uniform draws."""
         return self._members[self._starts[cells] + (draws * self.sizes[cells]).long()]
 
+    def adjacent(self, radius: float) -> Tensor:
+        return (distances(self.centres, self.centres) <= radius).fill_diagonal_(True)
+
     def smoother(self, radius: float) -> Tensor:
         """A matrix that averages values of cells over their neighbourhoods."""
-        weights = (distances(self.centres, self.centres) <= radius).fill_diagonal_(
-            True
-        ) * self.sizes
+        weights = self.adjacent(radius) * self.sizes
         return weights / weights.sum(1, keepdim=True)
 
     def _weigh(self, sample: Tensor) -> tuple[float, Tensor]:

@@ -70,21 +70,22 @@ class FittedCamera:
         hit = np.isfinite(self.trace.distances)
         faces = np.where(hit, self.trace.axes, 3)  # 3 is the background
         distances = np.where(hit, self.trace.distances, 0)
-        seen = [
-            np.take_along_axis(each, self.trace.hits(grids), 1).T for each in (faces, distances)
-        ]
+        hits = self.trace.hits(grids)
+        seen = [np.take_along_axis(each, hits, 1).T for each in (faces, distances)]
         colours, lines = pictures.reshape(len(grids), len(pixels), -1), []
         for face in range(4):
             depth, values = seen[1][seen[0] == face], colours[seen[0] == face]
             lines.append(_robust_line(depth, values))
         offsets, slopes = np.stack(lines, 1, dtype=np.float32)
         self.colours = offsets[faces] + slopes[faces] * distances[..., None]
-        self.error = float(np.abs(self.render(grids) - pictures).mean())
+        self.error = float(np.abs(self._shaded(hits) - pictures).mean())
 
     def render(self, grids: np.ndarray) -> np.ndarray:
         """(N, H, W, C)."""
-        rays = np.arange(len(self.colours))
-        return self.colours[rays, self.trace.hits(grids).T].reshape(len(grids), *self.shape)
+        return self._shaded(self.trace.hits(grids))
+
+    def _shaded(self, hits: np.ndarray) -> np.ndarray:
+        return self.colours[np.arange(len(self.colours)), hits.T].reshape(-1, *self.shape)
 
 
 def fit_camera(grids: np.ndarray, pictures: np.ndarray) -> FittedCamera:

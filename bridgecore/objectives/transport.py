@@ -55,7 +55,7 @@ def _vouched(cells: Cells, ends: Tensor) -> Tensor:
     another pair is clearly nearer to them."""
     gaps = distances(ends, cells.centres)
     near = (gaps <= cells.radius).float().scatter_(1, gaps.argmin(1, keepdim=True), 1)
-    adjacent = (distances(cells.centres, cells.centres) <= cells.radius).float()
+    adjacent = cells.adjacent(cells.radius).float()
     for _ in range(HOPS):
         near = near @ adjacent + near
     return ((near > 0) & (gaps <= gaps.amin(0) + cells.radius / 2)).float()

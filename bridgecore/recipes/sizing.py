@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import itemgetter
 
 from bridgecore.codecs import Autoencoder, Blocks, Codecs, Lift, MultiView, VoxelAutoencoder
 from bridgecore.codecs.base import CodecDesign
@@ -22,7 +23,7 @@ REVERSE = 0.25
 class Sizing:
     network: Design
     batch: int
-    crop: int | None
+    crop: int
     codecs: Codecs
     reverse: float = 1.0
 
@@ -38,7 +39,7 @@ def size_for(task: Task, codecs: Codecs | None = None) -> Sizing:
     """With the lossless codecs that suit the task, unless others are given."""
     gpu, codecs = on_gpu(), codecs or _codecs_for(task)
     crop = 256 if gpu else 128
-    spaces = [codecs.spaces(task, plan_windows(task, crop))[side] for side in SIDES]
+    spaces = itemgetter(*SIDES)(codecs.spaces(task, plan_windows(task, crop)))
     channels = max(space.channels for space in spaces)
     if task.kind == "vector":
         width = 128 if channels <= 8 else min(max(384, 2 * channels), WIDEST_MLP)

@@ -11,14 +11,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from bridgecore import ranks
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Protocol, Supervision
 from bridgecore.devices import describe_hardware, pick_device
 from bridgecore.errors import BridgecoreError
-from bridgecore.files import SCRATCH_PREFIX, read_json, stamp, write_json
+from bridgecore.files import SCRATCH_PREFIX, locked, read_json, stamp, write_json
 from bridgecore.model import model
 from bridgecore.model.tensors import read_tensors, write_tensors
 from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten
@@ -161,16 +159,9 @@ def _ours(folder: Path, plan: Plan) -> Iterator[tuple[Path, Plan]]:
 @contextmanager
 def _claimed(folder: Path, plan: Plan) -> Iterator[Plan]:
     """Lock the folder for this plan. Yields the stored plan if the run has begun before."""
-    if folder.is_file():
-        raise BridgecoreError(f"{folder}: is a file, but a run is a folder")
     if not (folder / PLAN).exists() and any(folder.glob("[!.]*")):
         raise BridgecoreError(f"{folder}: holds other files; train into a new or empty folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise BridgecoreError(f"{folder}: another process is training there") from None
-    with lock:
+    with locked(folder, "run"):
         for leftover in folder.glob(f"{SCRATCH_PREFIX}*"):
             shutil.rmtree(leftover)
         if (folder / CHECKPOINT).exists() or (folder / model.FILE).exists():

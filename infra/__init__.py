@@ -1,0 +1,1 @@
+"""A team's servers: on this machine, in containers, or on Kubernetes."""
