@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -122,9 +123,24 @@ def _join(address: str) -> None:
     # The workers get this very code, whatever they have installed.
     code = {"py_modules": [str(Path(__file__).parents[1])], "excludes": ["__pycache__"]}
     try:
-        ray.init(address, runtime_env=code, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        ray.init(
+            address,
+            runtime_env=code,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _node_ip_address=_own_address(address),
+        )
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise BridgecoreError(f"the Ray cluster at {address}: {error}") from error
+
+
+def _own_address(head: str) -> str | None:
+    """Where other nodes reach this one. Ray's own discovery is off, so it would say loopback."""
+    host, _, port = head.rpartition(":")
+    if not host:  # `auto`
+        return None
+    with socket.create_connection((host.strip("[]"), int(port)), 30) as connection:
+        return connection.getsockname()[0]
 
 
 # One per process, because Ray reads its token once.

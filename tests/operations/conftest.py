@@ -109,7 +109,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def until():
-    def wait(condition, seconds=400):
+    def wait(condition, seconds=360):
         deadline = time.monotonic() + seconds
         while not (found := condition()):
             assert time.monotonic() < deadline, "it did not happen in time"

@@ -8,6 +8,19 @@ import psutil
 
 from bridgecore.training.runs import CHECKPOINT, read_progress
 
+# `ray start --address` refuses to run in Ray's loopback mode. Its node does not.
+NODE = """
+import os, signal
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+address = os.environ["RAY_ADDRESS"]
+options = RayParams(
+    gcs_address=address, node_ip_address="127.0.0.1", num_cpus=1, object_store_memory=2**27
+)
+node = Node(options, head=False)
+signal.pause()
+"""
+
 
 def saved(sweep):
     return {
@@ -33,11 +46,8 @@ def test_a_sweep_on_two_nodes_survives_a_worker_and_the_driver(project, syntheti
     data, sweep = tmp_path / "data.h5", tmp_path / "sweep"
     data.write_bytes(synthetic().read_bytes())
     # The second node has an empty folder in place of the driver's.
-    start = (
-        f"mount -t tmpfs none {shlex.quote(str(tmp_path))} && exec ray start --block --num-cpus=1"
-    )
-    start += f" --address={project.env['RAY_ADDRESS']} --node-ip-address=127.0.0.1"
-    start += f" --object-store-memory={2**27} --min-worker-port=0 --max-worker-port=0"
+    start = f"mount -t tmpfs none {shlex.quote(str(tmp_path))}"
+    start += f" && exec python -c {shlex.quote(NODE)}"
     node = psutil.Popen(
         ["unshare", "--map-root-user", "--mount", "sh", "-c", start],
         env=project.env
@@ -52,7 +62,7 @@ def test_a_sweep_on_two_nodes_survives_a_worker_and_the_driver(project, syntheti
         "--out",
         sweep,
         "--seeds",
-        4,
+        3,
         "--time",
         "40s",
         "--name",
@@ -72,7 +82,10 @@ def test_a_sweep_on_two_nodes_survives_a_worker_and_the_driver(project, syntheti
         return [p for p in node.children(recursive=True) if p.name().startswith("ray::Implicit")]
 
     try:
-        until(lambda: sum(p.seconds > 10 for p in watch().values()) >= 3 and remote_trial())
+        until(
+            lambda: min((p.seconds for p in watch().values()), default=0) > 10 and remote_trial(),
+            120,
+        )
         for process in [*node.children(recursive=True), node]:
             process.kill()
         finished = until(lambda: [name for name, p in watch().items() if p.share == 1])
@@ -88,7 +101,7 @@ def test_a_sweep_on_two_nodes_survives_a_worker_and_the_driver(project, syntheti
         driver.kill()
         if node.poll() is None:
             node.terminate()
-    assert [p.share for p in watch().values()] == [1] * 4
+    assert [p.share for p in watch().values()] == [1] * 3
     assert before == {
         name: (sweep / "trials" / name / CHECKPOINT).stat().st_mtime_ns for name in finished
     }

@@ -58,7 +58,7 @@ def test_a_served_model_gives_what_the_command_does(task, cli, array, tmp_path, 
             (tmp_path / "o.png").write_bytes(base64.b64decode(text))
             np.testing.assert_array_equal(read_picture(tmp_path / "o.png"), np.load("o.npy")[1])
         for bad, cause in (
-            (request([[1, 2, 3]], guide), "expected|must match"),
+            (request([[1.5, 2, 3]], guide), "expected|which is no"),
             (request([[1, 2], [3]], guide), "regular array"),
             (request(rows["source"].tolist(), guide, direction="up"), "unknown direction"),
             (request(rows["source"].tolist(), guide, steps="many"), "steps"),
