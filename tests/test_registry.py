@@ -70,6 +70,7 @@ def test_only_a_better_model_is_crowned_and_a_move_loses_nothing(
     described = yaml.safe_load((logged / "MLmodel").read_text())
     assert described["signature"]["params"]
     assert (logged / described["saved_input_example_info"]["artifact_path"]).exists()
+    assert not (logged / "uv.lock").exists()
     assert "prefect" not in (logged / "requirements.txt").read_text()
 
 

@@ -16,8 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore.data.domains import Domain
-from bridgecore.data.pictures import fits_png
 from bridgecore.errors import BridgecoreError
 from bridgecore.model import model
 
@@ -66,13 +64,12 @@ def server(uri: str, folder: Path) -> Iterator[Post]:
 
 @contextmanager
 def serving(run: Path, folder: Path) -> Iterator[Callable[[list[np.ndarray]], Callable[[], None]]]:
-    """Yields a call from inputs to their request, ready to be timed. Pictures travel as PNG."""
+    """Yields a call from inputs to their request, ready to be timed. Only vectors travel as lists."""
     from bridgecore.experiments.packaging import package
     from bridgecore.experiments.serving import encoded
 
     def as_json(batch: np.ndarray) -> object:
-        pictures = Domain(batch.dtype.name, batch.shape[1:]).kind == "image" and fits_png(batch[0])
-        return list(map(encoded, batch)) if pictures else batch.tolist()
+        return list(map(encoded, batch)) if batch.ndim > 2 else batch.tolist()
 
     def prepared(inputs: list[np.ndarray]) -> Callable[[], None]:
         given, *guide = map(as_json, inputs)

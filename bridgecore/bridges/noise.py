@@ -43,17 +43,23 @@ class SampleNoise:
         return placed
 
     def __call__(self, like: Tensor) -> Tensor:
-        count = like.shape[1] if like.ndim == 4 else like[0].numel()
-        counter = torch.arange(self.drawn, self.drawn + count, device=self.keys.device)
-        self.drawn += count
-        for share, length in (
-            zip(self.corner, like.shape[2:], strict=True) if like.ndim == 4 else ()
-        ):
-            places = torch.arange(length, device=counter.device) + round(share * length)
-            counter = ((counter[:, None] << 21) + places).flatten()
+        picture = like.ndim == 4
+        # Each hash gives two values: of neighbouring channels in a picture.
+        wanted = like.shape[1] if picture else like[0].numel()
+        counter = torch.arange(self.drawn, self.drawn + (wanted + 1) // 2, device=self.keys.device)
+        self.drawn += len(counter)
+        if picture:
+            down, across = (
+                torch.arange(length, device=counter.device) + round(share * length)
+                for share, length in zip(self.corner, like.shape[2:], strict=True)
+            )
+            counter = (down[:, None, None] << 42) + (across[:, None] << 21) + counter
         # SplitMix64. Torch has no unsigned shifts, so the constants are signed and shifts masked.
-        bits = self.keys + counter * -0x61C8864680B583EB
-        for shift, factor in ((30, -0x40A7B892E31B1A47), (27, -0x6B2FB644ECCEEE15)):
-            bits.bitwise_xor_((bits >> shift) & ((1 << 64 - shift) - 1)).mul_(factor)
-        uniform = ((bits >> 41).to(like.dtype) + 0.5) / 2**22
-        return (math.sqrt(2) * uniform.erfinv()).view(like.shape)
+        bits = self.keys + counter.flatten() * -0x61C8864680B583EB
+        for shift, factor in ((30, -0x40A7B892E31B1A47), (27, -0x6B2FB644ECCEEE15), (31, 1)):
+            bits.bitwise_xor_((bits >> shift).bitwise_and_((1 << 64 - shift) - 1)).mul_(factor)
+        uniform = (bits.view(torch.int32) >> 9).to(like.dtype).add_(0.5).div_(2**22)
+        normal = uniform.erfinv_().mul_(math.sqrt(2))
+        if picture:
+            return normal.view(len(like), *counter.shape[:2], -1).movedim(-1, 1)[:, :wanted]
+        return normal[:, :wanted].view(like.shape)

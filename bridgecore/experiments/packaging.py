@@ -1,5 +1,6 @@
 """A model file as an MLflow model: its code, signature, example and pinned needs. No pickle."""
 
+import logging
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +23,7 @@ EXAMPLE = 16
 
 
 def package(file: Path, folder: Path) -> None:
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
     model = Model.open(file)
     plan, way = model.translator.blueprint, model.translator.directions[0]
     needs = [*_NEEDS, *["diffusers"] * plan.codecs.frozen]

@@ -9,7 +9,8 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from bridgecore.data.domains import Direction, Domain
-from bridgecore.data.pictures import fits_png, read_picture, write_png
+from bridgecore.data.pictures import fits_png, write_png
+from bridgecore.data.readers import read_sample
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.model.model import Model
 
@@ -44,9 +45,7 @@ class _Pyfunc:
             seed=int(seed),
             reverse=way is Direction.REVERSE,
         )
-        if _is_text(given) and domains[way.end].kind == "image" and fits_png(outputs[0]):
-            return np.array(list(map(encoded, outputs)), object)
-        return outputs
+        return np.array(list(map(encoded, outputs)), object) if _is_text(given) else outputs
 
 
 def _is_text(values: np.ndarray) -> bool:
@@ -56,8 +55,9 @@ def _is_text(values: np.ndarray) -> bool:
 def _values(values: np.ndarray, domain: Domain, name: str) -> np.ndarray:
     """JSON has no types. Numbers take the domain's, but only if that changes none of them."""
     try:
-        if _is_text(values) and domain.kind == "image":
-            return np.stack([np.atleast_3d(_decoded(text)) for text in values])
+        if _is_text(values):
+            batch = np.stack(list(map(_decoded, values)))
+            return batch[..., None] if batch.ndim in (1, 3) else batch
         numbers = values.astype(np.float64) if values.dtype.kind in "OUS" else values
     except (BridgecoreError, TypeError, ValueError, OverflowError) as error:
         raise BridgecoreError(f"the {name} is not a regular array of {domain} ({error})") from error
@@ -73,14 +73,19 @@ def _values(values: np.ndarray, domain: Domain, name: str) -> np.ndarray:
 
 
 def _decoded(text: str) -> np.ndarray:
+    data = base64.b64decode(text)
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "picture").write_bytes(base64.b64decode(text))
-        return read_picture(path)
+        path = Path(folder) / ("sample.npy" if data.startswith(b"\x93NUMPY") else "sample")
+        path.write_bytes(data)
+        return read_sample(path)
 
 
-def encoded(picture: np.ndarray) -> str:
+def encoded(sample: np.ndarray) -> str:
+    """As base64: a PNG where the sample fits one, and otherwise a .npy file."""
+    png = fits_png(sample)
     with tempfile.TemporaryDirectory() as folder:
-        write_png(path := Path(folder) / "picture", picture)
+        path = Path(folder) / ("sample.png" if png else "sample.npy")
+        (write_png if png else np.save)(path, sample)  # type: ignore[operator]
         return base64.b64encode(path.read_bytes()).decode()
 
 

@@ -14,7 +14,7 @@ from bridgecore.model.translator import Translator
 from bridgecore.objectives.feed import Feed, as_points
 
 #: One step gives the mean, and no variety, so it is never the default.
-CANDIDATES = (2, 4, 8, 16)
+CANDIDATES = (2, 3, 4, 8, 16)
 #: Fewer steps may have 0.1 dB more error, and be this much farther from the real distribution.
 TOLERANCES = (1.012, 1.05)
 PROBE_VALUES, POINTS = 2**19, 8192

@@ -1,4 +1,5 @@
 import base64
+import io
 
 import numpy as np
 import pytest
@@ -57,6 +58,12 @@ def test_a_served_model_gives_what_the_command_does(task, cli, array, tmp_path, 
             ]
             (tmp_path / "o.png").write_bytes(base64.b64decode(text))
             np.testing.assert_array_equal(read_picture(tmp_path / "o.png"), np.load("o.npy")[1])
+        if task == "shapes":
+            (_, text) = post(request(list(map(encoded, rows["source"])), **params))[1][
+                "predictions"
+            ]
+            grid = np.load(io.BytesIO(base64.b64decode(text)))
+            np.testing.assert_array_equal(grid, np.load("o.npy")[1])
         for bad, cause in (
             (request([[1.5, 2, 3]], guide), "expected|which is no"),
             (request([[1, 2], [3]], guide), "regular array"),
