@@ -136,6 +136,17 @@ def test_a_pattern_gives_back_what_its_star_stands_for(before, middle, after):
     assert wildcards(f"{before}*{after}x", f"{before}{middle}{after}y") is None
 
 
+def test_samples_in_folders_of_their_own_pair_by_folder(folder, blocks, cli, tmp_path):
+    source = folder("a", blocks(3), [f"case{n}/input.png" for n in (1, 2, 10)])
+    target = folder("b", blocks(2), [f"case{n}/truth.png" for n in (10, 1)])
+    store = bridgecore.prepare(source, target, pairs="name", size=8, out=tmp_path / "d.h5")
+    assert store.pairs.tolist() == [[0, 0], [2, 1]]
+    bridgecore.train(store.path, tmp_path / "run", steps=1, set=TINY)
+    assert "--size 8 does that" in cli(
+        "translate", tmp_path / "run", source, "--out", tmp_path / "o"
+    )
+
+
 def test_oversized_files_are_refused_unread(refused, tmp_path):
     Image.new("1", (9000, 8000)).save(tmp_path / "wide.png")
     tifffile.memmap(tmp_path / "wide.tif", shape=(9000, 8000), dtype="float32")

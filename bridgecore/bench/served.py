@@ -64,7 +64,7 @@ def server(uri: str, folder: Path) -> Iterator[Post]:
 
 @contextmanager
 def serving(run: Path, folder: Path) -> Iterator[Callable[[list[np.ndarray]], Callable[[], None]]]:
-    """Yields a call from inputs to their request, ready to be timed. Only vectors travel as lists."""
+    """Yields a call from inputs to their request, ready to time. Only vectors travel as lists."""
     from bridgecore.experiments.packaging import package
     from bridgecore.experiments.serving import encoded
 

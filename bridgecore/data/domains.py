@@ -50,6 +50,8 @@ class Domain:
     depth: bool = False
     #: For sonar pictures, their geometry.
     fan: Fan | None = None
+    #: Whether `prepare` resized these pictures, so that new ones probably need that too.
+    resized: bool = False
     #: Whether resizing keeps the whole frame, rather than its centre square.
     whole: bool = False
     #: For side-by-side files: this side's half, and their width over their height.

@@ -19,11 +19,8 @@ KINDS = ("name", "rows", "time", "side-by-side", "none")
 class Index:
     """Finds a sample by its row number, or by its name with or without suffix and folders."""
 
-    def __init__(self, collection: Collection, keyed: bool = False) -> None:
-        """With `keyed`, a file is named by what its pattern's wildcards stand for."""
-        self.collection, self.names = collection, collection.names
-        if keyed and collection.pattern:
-            self.names = [wildcards(collection.pattern, name) or "" for name in self.names]
+    def __init__(self, collection: Collection, names: list[str] | None = None) -> None:
+        self.collection, self.names = collection, names or collection.names
         self.rows: dict[tuple[int, str], list[int]] = defaultdict(list)
         for row, name in enumerate(self.names if collection.array is None else ()):
             short = PurePosixPath(name).name
@@ -93,15 +90,27 @@ def _by_name(source: Collection, target: Collection) -> list[tuple[int, int]]:
     for side in (source, target):
         if side.array is not None:
             raise BridgecoreError(f"{side.path}: an array's rows have no names; use --pairs rows")
-    sources, targets = Index(source, keyed=True), Index(target, keyed=True)
-    found = ((name, targets.by_stem(name)) for name in sources.names)
-    pairs = [(sources.by_stem(name) or 0, row) for name, row in found if row is not None]
-    if not pairs:
-        raise BridgecoreError(
-            f"no file name occurs in both {source.path} and {target.path} (they start with"
-            f" '{source.names[0]}' and '{target.names[0]}'); list the pairs in a CSV file"
-        )
-    return pairs
+    for keys in (_by_pattern, _by_folder):
+        sources, targets = (Index(side, keys(side)) for side in (source, target))
+        found = ((name, targets.by_stem(name)) for name in sources.names)
+        if pairs := [(sources.by_stem(name) or 0, row) for name, row in found if row is not None]:
+            return pairs
+    raise BridgecoreError(
+        f"no file name occurs in both {source.path} and {target.path} (they start with"
+        f" '{source.names[0]}' and '{target.names[0]}'); list the pairs in a CSV file"
+    )
+
+
+def _by_pattern(side: Collection) -> list[str]:
+    return (
+        [wildcards(side.pattern, name) or "" for name in side.names] if side.pattern else side.names
+    )
+
+
+def _by_folder(side: Collection) -> list[str]:
+    """Where every sample has one name in a folder of its own, as `chair/model.binvox` does."""
+    folders, _, names = zip(*(name.rpartition("/") for name in side.names), strict=True)
+    return list(folders) if all(folders) and len(set(names)) == 1 < len(names) else side.names
 
 
 def _by_row(source: Collection, target: Collection) -> list[tuple[int, int]]:

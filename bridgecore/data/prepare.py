@@ -58,7 +58,7 @@ def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
         splits = _splits(pairs, kept, prints, options)
         task = with_fan(task, samples, splits, spools, options.sonar, options.fan)
         about = About(
-            _with_halves(task, spools),
+            _with_layout(task, spools),
             options.seed,
             options.origin,
             test_overlap=_overlap(pairs, prints, splits),
@@ -100,11 +100,14 @@ def _open(options: Preparation) -> dict[str, Spool]:
     return spools
 
 
-def _with_halves(task: Task, spools: dict[str, Spool]) -> Task:
-    """Notes the layout of side-by-side files, so that `translate` knows them again."""
+def _with_layout(task: Task, spools: dict[str, Spool]) -> Task:
+    """Notes how the files were cut and resized, for `translate`."""
     domains = dict(task.domains)
     for side in SIDES:
-        if (files := spools[side].collections[0]).half:
+        files = spools[side].collections[0]
+        if files.size and task.kind == "image":
+            domains[side] = replace(domains[side], resized=True)
+        if files.half:
             shape = replace(files, size=None, half=None).sample(spools[side].rows[0][0]).shape
             domains[side] = replace(domains[side], half=files.half, joined=shape[2] / shape[1])
     return replace(task, domains=domains)

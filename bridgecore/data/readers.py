@@ -180,6 +180,9 @@ def open_collection(
         ]
         if not names:
             wanted = f"file like '{only}'" if only else "pictures, .npy or .binvox files"
+            wanted += "; meshes and .npz go through the shapes stage" * bool(
+                list_files(path, {".obj", ".off", ".npz"})
+            )
             raise BridgecoreError(f"{path}: the folder holds no {wanted}")
         collection = Collection(path, names, size=size, depth=depth, pattern=only)
         return _by_folder(collection) if views else collection

@@ -40,6 +40,7 @@ def translate_files(
     size: int | None = None,
     shapes: str | None = None,
     half: str | None = None,
+    say: Callable[[str], None] = print,
 ) -> int:
     """Write all outputs or none, and return how many inputs there were.
 
@@ -82,6 +83,11 @@ def translate_files(
         raise BridgecoreError(f"{out}: several samples need a folder")
     else:
         _write_folder(out, inputs, batches, sampling.samples is not None, shapes)
+    trained = start.size
+    if start.resized and not size and first.sample(0).shape[1:3] != trained:
+        say(
+            f"note: it was trained on pictures resized to {trained[0]}²; --size {trained[0]} does that"
+        )
     return len(first)
 
 
