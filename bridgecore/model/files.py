@@ -83,11 +83,9 @@ def translate_files(
         raise BridgecoreError(f"{out}: several samples need a folder")
     else:
         _write_folder(out, inputs, batches, sampling.samples is not None, shapes)
-    trained = start.size
-    if start.resized and not size and first.sample(0).shape[1:3] != trained:
-        say(
-            f"note: it was trained on pictures resized to {trained[0]}²; --size {trained[0]} does that"
-        )
+    if start.resized and not size and first.sample(0).shape[1:3] != start.size:
+        side = start.size[0]
+        say(f"note: it was trained on pictures resized to {side}²; --size {side} does that")
     return len(first)
 
 

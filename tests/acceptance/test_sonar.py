@@ -9,11 +9,15 @@ import torch
 import bridgecore as product
 from bridgecore.codecs.speckle import Speckle
 from bridgecore.data.domains import Direction
+from bridgecore.data.pictures import read_picture, square
 from bridgecore.data.splits import Split
 from bridgecore.evaluation.benchmark import Benchmark
+from bridgecore.evaluation.measures import as_tensor
 from bridgecore.metrics.catalogue import METRICS
+from bridgecore.metrics.histogram import histogram, total_variation
 from bridgecore.recipes.launch import train
 from stages.params import read_params
+from stages.sonar.preparers import Simulator
 
 COMPARED = ("psnr", "ssim", "lpips", "fd_tv", "histogram")
 
@@ -77,6 +81,15 @@ def test_one_model_does_the_work_of_two(study, way):
     )
     assert both <= 0.65 * sum(ones)
     assert scores[way]["darb"]["psnr"] >= scores[way][f"darb-{way.label}"]["psnr"] - 0.3
+
+
+def test_the_simulator_has_about_the_tones_of_real_frames(shared, tmp_path):
+    frames = sorted(shared.glob("marine_debris_fls/*/Images/*.png"))
+    real = np.stack([square(read_picture(each), 64, whole=True) for each in frames])
+    ours = Simulator(300).write(None, tmp_path / "data.h5").samples["source"].take(np.arange(300))
+    distance = total_variation(*(histogram(as_tensor(each, 255)) for each in (real, ours)))
+    print(f"from simulated to real frames: {distance:.3f}")
+    assert distance < 0.3
 
 
 def test_auto_on_real_unpaired_frames(shared, tmp_path):
