@@ -81,8 +81,12 @@ def training(workload: Workload, folder: Path, seconds: float) -> Iterator[Row]:
     yield Row("train one step, CLI from cold", command("train", "data.h5", *flags, folder=folder))
 
 
-def translation(run: Path, store: Store, folder: Path, metrics: list[str]) -> Iterator[Row]:
+def translation(
+    run: Path, store: Store, folder: Path, metrics: list[str], steps: int | None = None
+) -> Iterator[Row]:
+    """With `steps` in place of the default, only Python is timed."""
     model = Model.open(run)
+    model.default_steps = steps or model.default_steps
     slow = reference.as_published(model, papers_sampler(model.task))
     for way in model.translator.directions[: 1 + model.task.sonar]:
         test = benchmark_for(store, model.fuses, way, metrics)
@@ -102,7 +106,7 @@ def translation(run: Path, store: Store, folder: Path, metrics: list[str]) -> It
                 once(partial(translate, slow, rows)).seconds,
                 _quality(ours, theirs) * (len(rows) > 1),
             )
-        if way is Direction.FORWARD:
+        if way is Direction.FORWARD and not steps:
             large = next(test.sources.batches(test.rows))
             yield from _interfaces(run, store, folder, large)
 
@@ -136,7 +140,7 @@ def _quality(ours: Scores, theirs: Scores) -> str:
     shown = ", ".join(
         f"{METRICS[name].title} {ours[name]:{METRICS[name].digits}} against"
         f" {theirs[name]:{METRICS[name].digits}}"
-        for name in judged or ours
+        for name in [*judged, *(name for name in ("cc", "vif", "qabf") if name in ours)] or ours
     )
     verdict = f", NOT equal in {' and '.join(worse)}" if worse else ", equal or better"
     return shown + verdict * bool(judged)

@@ -15,7 +15,7 @@ from bridgecore.data.store import open_store
 from bridgecore.devices import describe_hardware, pick_device
 from bridgecore.errors import unknown
 from bridgecore.files import write_json
-from bridgecore.settings import describe, seconds
+from bridgecore.settings import Steps, convert, describe, seconds
 from bridgecore.training.runs import read_plan
 
 PER_TASK = ("preparation", "training", "translation", "metrics")
@@ -54,12 +54,13 @@ def run(options: Namespace) -> None:
 
 def _rows(parts: list[str], options: Namespace) -> Iterator[tuple[str, Row]]:
     budget, tasks = seconds(options.time), options.tasks or list(WORKLOADS)
+    steps = convert(Steps | None, options.steps, "steps")
     for run in map(Path.resolve, map(Path, options.runs)):
         with tempfile.TemporaryDirectory() as folder:
             store = open_store(run / read_plan(run).data_path)
             yield from (
                 (run.name, row)
-                for row in everyday.translation(run, store, Path(folder), options.metrics)
+                for row in everyday.translation(run, store, Path(folder), options.metrics, steps)
             )
     for name in tasks if set(parts) & set(PER_TASK) and not options.runs else ():
         with tempfile.TemporaryDirectory() as folder:

@@ -250,6 +250,7 @@ def _bench(parser: argparse.ArgumentParser) -> None:
     add("--tasks", type=_list, default=[], metavar="images,shapes", help="these tasks alone")
     add("--time", default="30s", metavar="30s", help="to train each task's model")
     add("--runs", type=_list, default=[], metavar="RUN,RUN", help="translate with these instead")
+    add("--steps", type=int, metavar="N", help="for those runs (default: their own)")
     _extra_metrics(parser)
     add("--out", type=_path, metavar="bench.json", help="keep the figures")
 

@@ -12,8 +12,8 @@ from bridgecore.data.domains import Domain
 
 #: Pages that were read from a mapped file are handed back after about this many bytes.
 MOST_MAPPED = 2**27
-#: A read maps its neighbouring pages too.
-_AROUND = 2**17
+#: A read maps its neighbouring pages too, up to a huge page.
+_AROUND = 2**21
 
 
 class Samples:

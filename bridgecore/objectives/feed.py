@@ -184,7 +184,8 @@ class Feed:
 
     def _cuts(self, side: str, rows: np.ndarray, corners: np.ndarray) -> list[np.ndarray]:
         pictures = self.kept.get(side, self.data.samples[side])
-        return [pictures[r][self._area(side, c)] for r, c in zip(rows, corners, strict=True)]
+        # Copies, so that the store's pages can be handed back on the way.
+        return [pictures[r][self._area(side, c)].copy() for r, c in zip(rows, corners, strict=True)]
 
     def _gather(
         self, side: str, rows: np.ndarray, corners: np.ndarray, flips: np.ndarray
