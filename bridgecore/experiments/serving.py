@@ -85,7 +85,7 @@ def encoded(sample: np.ndarray) -> str:
     png = fits_png(sample)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / ("sample.png" if png else "sample.npy")
-        (write_png if png else np.save)(path, sample)  # type: ignore[operator]
+        (write_png if png else np.save)(path, sample)
         return base64.b64encode(path.read_bytes()).decode()
 
 
