@@ -5,7 +5,6 @@ become a polar grid by a map of their rows alone.
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -35,14 +34,14 @@ class Pathway(nn.Module):
 class RangeAware(Pathway):
     """From sonar. An echo fades with range, and so does a colour, so range sets the gains."""
 
-    def __init__(self, fan: Fan, width: int, rows: int) -> None:
+    def __init__(self, fan: Fan, width: int, size: tuple[int, ...]) -> None:
         super().__init__()
-        self.fan, self.block = fan, Block(2, width)
-        self.rows = _Rows(rows, to_ranges=False)
+        self.unroll, self.block = _Warp(fan, size, to_polar=True), Block(2, width)
+        self.rows = _Rows(size[0], to_ranges=False)
         self.echo, self.colour = _Modulation(width), _Modulation(width)
 
     def read(self, features: Tensor) -> Tensor:
-        polar = self.echo(_warp(features, self.fan, to_polar=True))
+        polar = self.echo(self.unroll(features))
         return self.block(self.rows(polar))
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -52,17 +51,18 @@ class RangeAware(Pathway):
 class RayCausal(Pathway):
     """To sonar: RCASM. Shadows are cast along beams, in a polar grid."""
 
-    def __init__(self, fan: Fan, width: int, rows: int) -> None:
+    def __init__(self, fan: Fan, width: int, size: tuple[int, ...]) -> None:
         super().__init__()
-        self.fan, self.block, self.gain = fan, Block(2, width), _Modulation(width)
-        self.rows, self.rays = _Rows(rows, to_ranges=True), Rays(width)
+        self.unroll, self.roll = (_Warp(fan, size, to_polar) for to_polar in (True, False))
+        self.block, self.gain = Block(2, width), _Modulation(width)
+        self.rows, self.rays = _Rows(size[0], to_ranges=True), Rays(width)
 
     def read(self, features: Tensor) -> Tensor:
-        return _warp(self.gain(self.rows(self.block(features))), self.fan, to_polar=False)
+        return self.roll(self.gain(self.rows(self.block(features))))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        cast = self.rays(_warp(hidden, self.fan, to_polar=True))
-        return hidden + _warp(cast, self.fan, to_polar=False)
+        cast = self.rays(self.unroll(hidden))
+        return hidden + self.roll(cast)
 
 
 class Rays(nn.Module):
@@ -134,18 +134,20 @@ class _Rows(nn.Module):
         return mixed.flatten(3).movedim(-1, 1)
 
 
-def _warp(grid: Tensor, fan: Fan, to_polar: bool) -> Tensor:
-    matrix = _sampling(fan, tuple(grid.shape[2:]), to_polar, grid.device)
-    cells = matrix.to(grid.dtype) @ grid.movedim(1, -1).flatten(1, 2)
-    return cells.unflatten(1, grid.shape[2:]).movedim(-1, 1)
+class _Warp(nn.Module):
+    """Between the fan and its polar grid. At these sizes, a matrix is faster than a lookup."""
 
+    def __init__(self, fan: Fan, size: tuple[int, ...], to_polar: bool) -> None:
+        super().__init__()
+        places = (fan.positions if to_polar else fan.coordinates)(size).reshape(2, -1, 1)
+        down, across = (
+            (1 - np.abs(place * n - 0.5 - np.arange(n))).clip(0).astype(np.float32)
+            for place, n in zip(places, size, strict=True)
+        )
+        self.matrix: Tensor
+        bilinear = torch.from_numpy(down[:, :, None] * across[:, None]).flatten(1)
+        self.register_buffer("matrix", bilinear, persistent=False)
 
-@lru_cache(maxsize=4)
-def _sampling(fan: Fan, size: tuple[int, ...], to_polar: bool, device: torch.device) -> Tensor:
-    """Bilinear sampling as a matrix. On these small grids, that is faster than any lookup."""
-    places = (fan.positions if to_polar else fan.coordinates)(size).reshape(2, -1, 1)
-    down, across = (
-        (1 - np.abs(place * n - 0.5 - np.arange(n))).clip(0).astype(np.float32)
-        for place, n in zip(places, size, strict=True)
-    )
-    return torch.from_numpy(down[:, :, None] * across[:, None]).flatten(1).to(device)
+    def forward(self, grid: Tensor) -> Tensor:
+        cells = self.matrix.to(grid.dtype) @ grid.movedim(1, -1).flatten(1, 2)
+        return cells.unflatten(1, grid.shape[2:]).movedim(-1, 1)

@@ -55,7 +55,7 @@ class _View(UNetwork):
                     f"pathways need a network.width that {GROUPS} divides, and at most"
                     f" {MOST_CELLS:,} cells; raise network.patch, or set network.pathways=false"
                 )
-            self.pathway = (RangeAware if given else RayCausal)(fan, self.width, rows)
+            self.pathway = (RangeAware if given else RayCausal)(fan, self.width, (rows, columns))
 
     def encode(self, given: Given, size: tuple[int, ...]) -> Features:
         source, cue = super().encode(given, size)

@@ -47,6 +47,9 @@ def customised(base: Recipe, overrides: dict[str, Any], data: Supervision) -> Re
         raise BridgecoreError("overview must be 0, or at least 1 on pictures with no frozen codec")
     if recipe.prediction.outputs > 1 and type(recipe.network) not in (UNet, Shared):
         raise BridgecoreError(f"prediction '{recipe.prediction.name}' needs a U-Net")
+    routed = isinstance(recipe.network, Shared) and recipe.network.pathways and data.task.sonar
+    if routed and recipe.crop:
+        raise BridgecoreError("pathways need whole pictures; set crop=null, or pathways=false")
     if recipe.crop is None and data.task.kind == "image":
         _check_whole(data)
     if not recipe.phases:
