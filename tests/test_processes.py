@@ -71,7 +71,8 @@ def test_rates_match_the_papers(t):
 
 
 @every_process
-@given(t=st.floats(0.02, 1.0), share=st.floats(0.0, 0.99), eta=st.floats(0, 1))
+# Within rounding of 1, the noise is too small for this check to divide by.
+@given(t=st.floats(0.02, 1 - 1e-6) | st.just(1.0), share=st.floats(0.0, 0.99), eta=st.floats(0, 1))
 def test_every_posterior_keeps_the_marginals(process, t, share, eta):
     t, s, target, source = double(t), double(t * share), double(0.7), double(-1.3)
     now, then = process.weights(t), process.weights(s)
