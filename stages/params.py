@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import yaml
+from ruamel.yaml import YAML, YAMLError
 
 from bridgecore.data.tables import read_text
 from bridgecore.errors import BridgecoreError, unknown
@@ -83,8 +83,9 @@ class Params:
 def read_params(path: Path = PARAMS) -> Params:
     text = read_text(path)
     try:
-        return build(Params, yaml.safe_load(text))
-    except (BridgecoreError, yaml.YAMLError) as error:
+        # DVC's own reader, so that the two agree. It also refuses a key that is given twice.
+        return build(Params, YAML(typ="safe").load(text))
+    except (BridgecoreError, YAMLError) as error:
         raise BridgecoreError(f"{path}: {error}") from error
 
 

@@ -29,6 +29,7 @@ ROOT = Path(__file__).parents[1]
         ("time: 60s", "time: soon", "'soon'"),
         ("# faces: {", "faces: {", "datasets/celeba: no such"),
         ("seeds: 2", "seeds: [", "params.yaml"),
+        ("seeds: 2", "seeds: 2\n      seeds: 3", "duplicate key"),
     ],
 )
 def test_mistakes_in_the_parameters_are_named(tmp_path, monkeypatch, old, new, message):
@@ -36,6 +37,13 @@ def test_mistakes_in_the_parameters_are_named(tmp_path, monkeypatch, old, new, m
     (tmp_path / "params.yaml").write_text((ROOT / "params.yaml").read_text().replace(old, new))
     with pytest.raises(BridgecoreError, match=message):
         read_params(tmp_path / "params.yaml")
+
+
+def test_the_parameters_read_the_same_as_windows_saves_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    text = (ROOT / "params.yaml").read_text()
+    (tmp_path / "params.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert read_params(tmp_path / "params.yaml") == read_params()
 
 
 def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python):
