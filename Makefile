@@ -14,7 +14,7 @@ repro: setup
 setup: .venv/.synced
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 acceptance: setup
 	$(BIN)/pytest -s tests/acceptance

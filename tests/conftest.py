@@ -26,6 +26,12 @@ for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "RAY_ADDRESS"):
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that parallel workers end together."""
+    slow = ["test_learning", "test_pipeline", "test_sweep", "test_training", "test_codecs"]
+    items.sort(key=lambda item: [*slow, item.path.stem].index(item.path.stem))
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process, and returns what it printed."""

@@ -90,11 +90,11 @@ def test_auto_without_pairs_beats_the_identity_and_says_that_nothing_is_verified
 
 
 def test_auto_cannot_guess_a_scrambled_map(learn, synthetic):
-    assert learn(synthetic(100, "scrambled"), "auto", 0, 200)[0][40]["accuracy"] < 0.04
+    assert learn(synthetic(100, "scrambled"), "auto", 0, 200, (32,))[0][32]["accuracy"] < 0.04
 
 
 def test_unpaired_rows_make_a_few_pairs_go_further(learn, synthetic):
-    auto, paired = (learn(synthetic(100), m, 0.02, 300)[0][40] for m in ("auto", "paired"))
+    auto, paired = (learn(synthetic(100), m, 0.02, 300, (32,))[0][32] for m in ("auto", "paired"))
     assert auto["accuracy"] > paired["accuracy"] + 0.05
     assert auto["swd"] < paired["swd"]
 
