@@ -71,7 +71,7 @@ def test_ot_cfm_moves_the_source_onto_the_target(learn, store):
     """The sides share their mean and variance, so scaling alone cannot pass."""
     source = np.random.default_rng(0).normal(size=(20_000, 1))
     data = store(source, np.sign(source) + 0.05 * source)
-    scores, controls, _ = learn(data, "ot-cfm", 0, 400, **{"terms.transport.batch": 128})
+    scores, controls, _ = learn(data, "ot-cfm", 0, 400, (40,), **{"terms.transport.batch": 128})
     assert scores[40]["swd"] < 0.4 * controls["identity"]["swd"]
     assert scores[40]["mse"] < controls["mean target"]["mse"] / 2
 

@@ -23,7 +23,7 @@ def test_faces_with_all_pairs(faces, run):
     bicubic = result["controls"]["bicubic"]
     assert bicubic["psnr"] == pytest.approx(21.41, abs=0.02)
     assert result["scores"]["1"]["psnr"] >= bicubic["psnr"] + 1.6
-    assert result["scores"]["4"]["lpips"] <= 0.85 * bicubic["lpips"]
+    assert result["scores"][str(result["default_steps"])]["lpips"] <= 0.85 * bicubic["lpips"]
 
 
 def test_faces_with_15_pairs(faces, sweep):
