@@ -4,6 +4,9 @@ UV_VERSION := 0.14.0
 BIN := .venv/bin
 # DVC's stages find their Python on PATH.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Open3D links against these Debian packages, even without a display.
+OPEN3D_NEEDS := libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0
+APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get
 
 .PHONY: repro setup test lint acceptance operations bench up down
 
@@ -11,7 +14,7 @@ repro: setup
 	$(BIN)/python -m stages check
 	$(BIN)/dvc repro
 
-setup: .venv/.synced
+setup: .venv/.open3d
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
@@ -38,9 +41,15 @@ lint: setup
 .uv/bin/uv:
 	$(PYTHON) -m pip install --quiet --target .uv uv==$(UV_VERSION) \
 		|| { $(PYTHON) -m venv .uv && .uv/bin/pip install --quiet uv==$(UV_VERSION); } \
-		|| { apt-get update && apt-get install --yes python3-pip \
+		|| { $(APT) update && $(APT) install --yes python3-pip \
 			&& $(PYTHON) -m pip install --quiet --target .uv uv==$(UV_VERSION); }
 
 .venv/.synced: pyproject.toml uv.lock | .uv/bin/uv
 	.uv/bin/uv sync --locked --all-extras
 	touch $@
+
+# Only meshes and the sonar simulator need Open3D, so the rest goes on where this fails.
+.venv/.open3d: .venv/.synced
+	{ $(BIN)/python -c 'import open3d' 2>/dev/null \
+		|| { $(APT) update && $(APT) install --yes $(OPEN3D_NEEDS); }; } && touch $@ \
+		|| echo "Open3D cannot load: install your system's $(OPEN3D_NEEDS)" >&2
