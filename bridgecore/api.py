@@ -17,6 +17,7 @@ from bridgecore.data.supervision import Protocol
 from bridgecore.evaluation.benchmark import check_fit
 from bridgecore.evaluation.fusion import benchmark_for
 from bridgecore.evaluation.previews import preview
+from bridgecore.evaluation.vectors import measure_band, measure_rivals, uses_unpaired
 from bridgecore.files import atomic
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.model.model import Model
@@ -100,11 +101,16 @@ def evaluate(
     direction = Direction.REVERSE if reverse else model.translator.directions[0]
     benchmark = benchmark_for(store, model.fuses or fuse, direction, metrics)
     scores = benchmark.measure_model(model, counts, seed)
-    used = {name: METRICS[name].protocol for row in scores.values() for name in row}
+    if model.draw_steps in scores:
+        scores[model.draw_steps] |= measure_band(benchmark, model, seed)
+    rivals = measure_rivals(benchmark, model.lineage["request"], uses_unpaired(model))
+    rows = (*scores.values(), *rivals.values())
+    used = {name: METRICS[name].protocol for row in rows for name in row}
     return {
         "scores": scores,
         "default_steps": model.default_steps,
-        "controls": benchmark.measure_controls(),
+        "draw_steps": model.draw_steps,
+        "controls": rivals | benchmark.measure_controls(),
         "codec_ceiling": benchmark.measure_ceiling(model),
         "conditions": {
             name: {"model": row} | benchmark.controls_by_condition().get(name, {})

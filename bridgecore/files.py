@@ -84,10 +84,10 @@ def stamp(kind: str, version: int) -> dict[str, Any]:
 def check_stamp(header: object, kind: str, version: int, path: Path) -> dict[str, Any]:
     if not isinstance(header, dict) or header.get("format") != f"bridgecore-{kind}":
         raise BridgecoreError(f"{path}: not a bridgecore {kind} file")
-    if header.get("version") != version:
+    if header.get("version") not in range(1, version + 1):
         raise BridgecoreError(
-            f"{path}: {kind} format {header.get('version')}, but this release reads format"
-            f" {version}; upgrade bridgecore"
+            f"{path}: {kind} format {header.get('version')}, but this release reads up to"
+            f" format {version}; upgrade bridgecore"
         )
     return header
 

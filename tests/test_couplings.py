@@ -6,13 +6,13 @@ from scipy.optimize import linear_sum_assignment
 from bridgecore.data.domains import Direction
 from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
+from bridgecore.estimates.cells import Cells, distances, principal_axes
+from bridgecore.estimates.transport import sinkhorn
 from bridgecore.objectives import Denoising, Independent, Transport, WinnerTakesAll
-from bridgecore.objectives.cells import Cells, distances, principal_axes
 from bridgecore.objectives.patches import _Bank
 from bridgecore.objectives.rendering import fit_camera
 from bridgecore.objectives.review import judge_on_pairs
 from bridgecore.objectives.teachers import BackTranslation, Teacher
-from bridgecore.objectives.transport import sinkhorn
 from bridgecore.recipes import resolve
 from bridgecore.training.runs import Request
 from bridgecore.training.trainer import Trainer

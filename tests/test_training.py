@@ -17,9 +17,9 @@ from bridgecore.data.options import Preparation
 from bridgecore.data.prepare import prepare
 from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
+from bridgecore.optimiser import Optimisation, Optimiser, orthogonalised
 from bridgecore.recipes import resolve
 from bridgecore.recipes.launch import train
-from bridgecore.training.optimiser import Optimisation, Optimiser, orthogonalised
 from bridgecore.training.runs import CHECKPOINT, Request, read_progress
 from bridgecore.training.trainer import Trainer
 from bridgecore.training.validation import improves

@@ -84,10 +84,11 @@ def training(workload: Workload, folder: Path, seconds: float) -> Iterator[Row]:
 def translation(
     run: Path, store: Store, folder: Path, metrics: list[str], steps: int | None = None
 ) -> Iterator[Row]:
-    """With `steps` in place of the default, only Python is timed."""
+    """Draws, in Python. With `steps` in place of their default, nothing else is timed."""
     model = Model.open(run)
-    model.default_steps = steps or model.default_steps
+    model.default_steps = steps or model.draw_steps
     slow = reference.as_published(model, papers_sampler(model.task))
+    slow.default_steps = slow.draw_steps
     for way in model.translator.directions[: 1 + model.task.sonar]:
         test = benchmark_for(store, model.fuses, way, metrics)
         test = test.narrowed(max(2, min(LARGE // test.targets[test.real[0]].size, 2000)))

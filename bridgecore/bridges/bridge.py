@@ -24,7 +24,7 @@ class Condition(NamedTuple):
     hint: Callable[[Tensor], Tensor] | None = None
 
 
-class Estimate(NamedTuple):
+class Denoised(NamedTuple):
     target: Tensor
     #: The estimate's change per unit of network output. Errors over it are in output units.
     gain: Tensor | float
@@ -68,7 +68,7 @@ class Bridge(nn.Module):
             anchor, features, lambda t: self.guide.hint(self.process, guide, anchor, t, noise)
         )
 
-    def estimate(self, state: Tensor, t: Tensor, condition: Condition) -> Estimate:
+    def estimate(self, state: Tensor, t: Tensor, condition: Condition) -> Denoised:
         """The target, as estimated from a state. `t` is one time, or one per sample."""
         t = t.clamp(max=self.prediction.latest)
         frame = self.prediction.frame(state, condition.anchor, self.process.weights(t), self.spread)
@@ -76,7 +76,7 @@ class Bridge(nn.Module):
         seen = torch.cat([frame.input, condition.hint(t)], 1) if condition.hint else frame.input
         output = self.network(seen, clock, condition.features).to(state.dtype)
         terms = (frame.gain * output).chunk(self.prediction.outputs, 1)
-        return Estimate(sum(terms[1:], frame.base + terms[0]), frame.gain, output)
+        return Denoised(sum(terms[1:], frame.base + terms[0]), frame.gain, output)
 
     def walk(self, given: Given, noise: Callable[[Tensor], Tensor]) -> Walk:
         """`noise` returns standard noise shaped like its argument."""
@@ -86,7 +86,8 @@ class Bridge(nn.Module):
             target = self.estimate(state, t, condition).target
             return target.clamp(-1, 1) if self.bounded else target
 
-        return Walk(self.process, condition.anchor, denoise, lambda: noise(condition.anchor))
+        anchor = condition.anchor
+        return Walk(self.process, anchor, denoise, lambda: noise(anchor), self.spread)
 
     def mean(self, given: Given) -> Tensor:
         """The estimate at t = 1, where the state is the source: the target's conditional mean."""

@@ -1,5 +1,6 @@
 """Solvers take one step towards the target. `rollout` is the one loop that drives them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -23,6 +24,8 @@ class Walk:
     denoise: Callable[[Tensor, Tensor], Tensor]
     #: Fresh standard noise of the state's shape.
     noise: Callable[[], Tensor]
+    #: The root mean square of target − source.
+    spread: float = 1.0
     #: (ln(b/c), estimate) of the latest steps, newest first, for multistep solvers.
     history: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
@@ -36,6 +39,10 @@ class Solver(Choice):
         """`steps + 1` times, falling from the source to 0."""
         return torch.linspace(1, 0, steps + 1, dtype=torch.float64)
 
+    def start(self, walk: Walk, t: Tensor) -> Tensor:
+        """The state at the first time."""
+        return walk.process.start(walk.source, walk.noise)
+
     def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
         """Move the state from time t to time s, where 0 < s < t."""
         raise NotImplementedError
@@ -47,7 +54,7 @@ class Solver(Choice):
 
 def rollout(solver: Solver, walk: Walk, times: Tensor) -> Iterator[Tensor]:
     """Yield the state at each time after the first. The caller decides about gradients."""
-    state = walk.process.start(walk.source, walk.noise)
+    state = solver.start(walk, times[0])
     for t, s in pairwise(times):
         state = solver.step(walk, state, t, s) if s > 0 else solver.finish(walk, state, t)
         yield state
@@ -104,6 +111,51 @@ class Posterior(Solver, name="posterior"):
         bend = 2 * (slopes[0] - slopes[1]) / (level - points[2][0])
         slope = slopes[0] + bend * (level - points[1][0]) / 2
         return then.target * (first * slope + (h**2 / 2 - first) * bend)
+
+
+@dataclass(frozen=True)
+class Angular(Solver, name="angular"):
+    """Ours: Euler's method on the probability flow, in the angle φ between noise and signal.
+
+    With tan φ = b·spread/c, the state's offset from the source, scaled to unit size, is
+    x = sin φ·signal + cos φ·ε, and dx/dφ = (E[signal | x] − x·sin φ)/cos φ. For a normal signal
+    that is 0, so any two or more steps keep its spread, where posterior steps would shrink it.
+    """
+
+    steps: Steps = 16
+
+    def times(self, process: Process, steps: int) -> Tensor:
+        if steps == 1:
+            return super().times(process, 1)
+        grid = torch.linspace(0, math.pi / 2, 4097, dtype=torch.float64).cos() ** 2
+        _, b, c = process.weights(grid)
+        # Evenly spaced angles. At φ = 0 itself, the state holds no noise.
+        wanted = torch.linspace(0, math.pi / 2, steps + 1, dtype=torch.float64)[:-1] + 0.2 / steps
+        rows = torch.searchsorted(b.atan2(c)[1:-1].contiguous(), wanted) + 1
+        return torch.cat([grid[rows.clamp(max=len(grid) - 2)], grid.new_zeros(1)])
+
+    def start(self, walk: Walk, t: Tensor) -> Tensor:
+        if t == 1:
+            return super().start(walk, t)
+        centre, size, _ = self._frame(walk, t)
+        return centre + size * walk.noise()
+
+    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        (centre, size, angle), later = self._frame(walk, t), self._frame(walk, s)
+        offset, signal = (
+            (state - centre) / size,
+            (walk.denoise(state, t) - walk.source) / walk.spread,
+        )
+        offset = offset + (later[2] - angle) * (signal - angle.sin() * offset) / angle.cos()
+        return later[0] + later[1] * offset
+
+    def finish(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
+        return walk.denoise(state, t) if t == 1 else self.step(walk, state, t, torch.zeros_like(t))
+
+    def _frame(self, walk: Walk, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The state's mean, its deviation, and the angle."""
+        a, b, c = walk.process.weights(t)
+        return (a + b) * walk.source, (b * walk.spread).hypot(c), (b * walk.spread).atan2(c)
 
 
 @dataclass(frozen=True)

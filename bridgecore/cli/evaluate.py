@@ -15,7 +15,8 @@ def run(options: Namespace) -> None:
         print(json.dumps(result, indent=2))
         return
     _print_setting(result["protocol"], result["model"])
-    marks, ceiling = {result["default_steps"]: " (default)"}, result["codec_ceiling"]
+    marks = {result["draw_steps"]: " (a draw)", result["default_steps"]: " (default)"}
+    ceiling = result["codec_ceiling"]
     rows = {
         f"model, {k} step{'s' * (k > 1)}{marks.get(k, '')}": row
         for k, row in result["scores"].items()

@@ -98,7 +98,7 @@ def _training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=_path, metavar="data.h5")
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument(
-        "--steps", type=int, metavar="N", help="updates to train for (default 4000)"
+        "--steps", type=int, metavar="N", help="the most updates to train for (default 4000)"
     )
     budget.add_argument("--time", metavar="10m", help="time for the whole training")
     add = parser.add_argument
@@ -147,7 +147,7 @@ def _translate(parser: argparse.ArgumentParser) -> None:
     add("input", type=_path, metavar="INPUT")
     add("--out", type=_path, required=True, metavar="OUTPUT")
     add("--guide", type=_path, metavar="PATH")
-    add("--steps", type=int, metavar="N", help="1 gives the mean; more draw a sample")
+    add("--steps", type=int, metavar="N", help="1 gives the mean, as vectors do; more draw one")
     add("--samples", type=int, metavar="N", help="draws per input, with their mean and spread")
     add(
         "--half",
@@ -185,6 +185,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="psnr,ssim",
         help="also l1, mse, swd, mmd2, histogram, lpips, fid, is, fd_tv, is_tv;"
+        " for vectors r2, foscttm, top1;"
         " for voxels iou, chamfer, nna; with --guide cc, psnr, scd, vif, qabf, mi,"
         " en, sd, ag, ei, sf, fid, fd_tv",
     )

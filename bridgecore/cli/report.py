@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bridgecore.experiments.measuring import measure
 from bridgecore.experiments.report import write_report
-from bridgecore.experiments.verdicts import against_controls, headline
+from bridgecore.experiments.verdicts import against_controls, headline, spread, worth_of_unpaired
 from bridgecore.metrics.catalogue import METRICS
 
 
@@ -24,8 +24,10 @@ def report(
     for part in results.directions:
         way = f", {part.protocol['direction']}" * bool(results.reverse)
         print(f"{METRICS[headline(part)[0]].title} on the test split{way}{simulated}:")
-        for line in against_controls(part):
+        for line in [*against_controls(part), *worth_of_unpaired(part)]:
             print(f"  {line}")
+        for at, line in enumerate(spread(part)):
+            print("The 5–95% band of 64 draws:\n" * (not at) + f"  {line}")
     for name, cause in results.protocol["unavailable"].items():
         print(f"{METRICS[name].title}: unavailable: {cause}")
     print(f"wrote {out / 'report.html'}")

@@ -46,6 +46,8 @@ def run(options: Namespace) -> None:
         print(note)
     state = "trained" if display.bar is not None else "was already trained"
     print(f"{options.out} {state}: {progress.step:,} steps in {progress.seconds:.0f} s")
+    if progress.winding:
+        print("  it ended before its budget, since more training gained nothing")
     for label, score in progress.best_scores.items():
         print(
             f"  {label}: best validation score {score:.4f}, at step {progress.best_steps[label]:,}"

@@ -1,5 +1,7 @@
 """Stored samples as tensors of about unit size, channels first, and back."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,9 @@ from bridgecore.data.domains import Domain, cast
 from bridgecore.data.pictures import readings
 from bridgecore.data.samples import Samples
 from bridgecore.devices import upload
+
+if TYPE_CHECKING:  # translating needs no HDF5
+    from bridgecore.data.supervision import Rows, Supervision
 
 
 class Scaling(nn.Module):
@@ -24,6 +29,9 @@ class Scaling(nn.Module):
         self.scale: Tensor
         for name in ("centre", "scale"):
             self.register_buffer(name, torch.full((domain.channels,), half, dtype=self.working))
+        #: (2, channels), in stored units: outputs are held to these, if they are set.
+        self.bounds: Tensor | None
+        self.register_buffer("bounds", None)
 
     def fit(self, samples: Samples, rows: np.ndarray) -> None:
         """Standardise each feature of vectors. Map each picture channel's range to [−1, 1]."""
@@ -57,6 +65,8 @@ class Scaling(nn.Module):
     def restored(self, batch: Tensor) -> Tensor:
         """Back in the stored units and shape."""
         values = batch.movedim(1, -1).to(self.working) * self.scale + self.centre
+        if self.bounds is not None:
+            values = values.clamp(self.bounds[0], self.bounds[1])
         return values if self.domain.tail else values[..., 0]
 
     def write(self, batch: Tensor) -> np.ndarray:
@@ -64,3 +74,8 @@ class Scaling(nn.Module):
 
     def _clean(self, samples: np.ndarray) -> np.ndarray:
         return readings(samples) if self.domain.depth else samples
+
+
+def fit_scaling(scaling: Scaling, data: "Supervision", rows: "Rows", side: str) -> Scaling:
+    scaling.fit(data.samples[side], rows.marginal("source" if side == "guide" else side))
+    return scaling

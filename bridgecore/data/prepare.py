@@ -65,7 +65,8 @@ def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
             copies={side: _copies(prints[side], splits[side]) for side in SIDES},
         )
         names = {side: spools[side].names() for side in SIDES}
-        write_store(out, Store(about, samples, pairs, splits, names))
+        numbers = _numbered(kept, splits) if rule else {}
+        write_store(out, Store(about, samples, pairs, splits, names, groups=numbers))
     return open_store(out), skipped
 
 
@@ -111,6 +112,15 @@ def _with_layout(task: Task, spools: dict[str, Spool]) -> Task:
             shape = replace(files, size=None, half=None).sample(spools[side].rows[0][0]).shape
             domains[side] = replace(domains[side], half=files.half, joined=shape[2] / shape[1])
     return replace(task, domains=domains)
+
+
+def _numbered(
+    groups: dict[str, list[str | None]], splits: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Groups as numbers that both sides share. Test files, which come last, have none."""
+    numbers: dict[str | None, int] = {None: -1}
+    found = {s: [numbers.setdefault(name, len(numbers) - 1) for name in groups[s]] for s in SIDES}
+    return {s: np.array(found[s] + [-1] * (len(splits[s]) - len(found[s]))) for s in SIDES}
 
 
 def _copies(prints: list[bytes], splits: np.ndarray) -> tuple[int, ...]:

@@ -64,6 +64,8 @@ class Store:
     depth: Samples | None = None
     #: Per test row of a simulated sonar, the same scene under other speckle. For evaluation.
     redrawn: Samples | None = None
+    #: Per side and row, its group's number or −1. Empty if no groups were named.
+    groups: dict[str, np.ndarray] = field(default_factory=dict)
 
     def rows(self, side: str, split: Split) -> np.ndarray:
         return np.flatnonzero(self.splits[side] == split)
@@ -94,6 +96,7 @@ def write_store(path: Path, store: Store) -> None:
         names = "\0".join(store.names[side]).encode(errors="surrogateescape")
         arrays |= {f"{side}/split": split, f"{side}/names": np.frombuffer(names, np.uint8)}
     arrays |= {f"{side}/labels": labels for side, labels in store.labels.items()}
+    arrays |= {f"{side}/groups": groups for side, groups in store.groups.items()}
     header = stamp("store", VERSION) | {"about": describe(store.about)}
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     with atomic(path) as draft, h5py.File(draft, "w", alignment_interval=64) as file:
@@ -128,7 +131,8 @@ def open_store(path: Path) -> Store:
                 header["digest"],
                 path,
                 file["conditions"][:] if about.conditions else np.empty(0, np.int64),
-                *(_samples(path, file[name]) if name in file else None for name in _EXTRAS),
+                **{name: _samples(path, file[name]) for name in _EXTRAS if name in file},
+                groups={side: g["groups"][:] for side, g in sides.items() if "groups" in g},
             )
     except (OSError, KeyError, ValueError) as error:
         raise BridgecoreError(f"{path}: a damaged store ({error})") from error

@@ -4,7 +4,7 @@ Test rows, labels and hidden pairings stop here.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -55,12 +55,20 @@ class Supervision:
     #: How to make fresh sources for paired targets, and their depth maps.
     haze: Haze | None = None
     depth: Samples | None = None
+    #: Per side and row, its group's number or −1. Empty if no groups were named.
+    groups: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def revealed(self) -> Rows:
+        """The training and validation rows together."""
+        both = (self.train, self.validation)
+        lone = {side: np.concatenate([rows.unpaired[side] for rows in both]) for side in SIDES}
+        return Rows(np.concatenate([rows.pairs for rows in both]), lone)
 
     def counts(self) -> dict[str, int]:
-        both = (self.train, self.validation)
-        lone = {f"unpaired_{s}s": sum(len(rows.unpaired[s]) for rows in both) for s in SIDES}
+        lone = {f"unpaired_{side}s": len(self.revealed.unpaired[side]) for side in SIDES}
         held_out = len(self.validation.pairs)
-        return {"pairs": len(self.train.pairs) + held_out, "validation_pairs": held_out} | lone
+        return {"pairs": len(self.revealed.pairs), "validation_pairs": held_out} | lone
 
 
 def reveal(store: Store, rho: float, protocol: Protocol = "disjoint") -> Supervision:
@@ -80,6 +88,7 @@ def reveal(store: Store, rho: float, protocol: Protocol = "disjoint") -> Supervi
         store.path and store.path.with_name(f"{store.path.name}.cache"),
         store.about.haze,
         store.depth,
+        store.groups,
     )
 
 

@@ -37,7 +37,7 @@ REAL, REDRAWN = "real targets", "second speckle draw"
 #: Values on which quality is measured against the step count, and those counts.
 CURVE_VALUES, CURVE_STEPS = 2**18, (1, 2, 4, 8, 16)
 #: Per kind of output, the error by which single samples are compared.
-ERRORS = {"vector": "mse", "image": "psnr", "views": "psnr", "voxels": "iou"}
+ERRORS = {"vector": "r2", "image": "psnr", "views": "psnr", "voxels": "iou"}
 Scores = dict[str, float]
 
 
@@ -136,7 +136,7 @@ class Benchmark:
     def measure_controls(self) -> dict[str, Scores]:
         """The controls' scores, and the real targets' as the ceiling and the floor."""
         results = {
-            name: self._measure(control(self.sources.take(rows)) for rows in self._batches())
+            name: self.measure(control(self.sources.take(rows)) for rows in self._batches())
             for name, control in controls(self.store, self.direction, self.known).items()
         }
         if len(self.real) and (scores := self._of_set(self._real, self.real)):
@@ -145,7 +145,7 @@ class Benchmark:
             results[REAL] = scores
         if self.fan and (redrawn := self.store.redrawn):
             rows = np.searchsorted(self.store.rows(self.direction.end, Split.TEST), self.truths)
-            results[REDRAWN] = self._measure(map(redrawn.take, redrawn.batches(rows)))
+            results[REDRAWN] = self.measure(map(redrawn.take, redrawn.batches(rows)))
         return results
 
     def measure_ceiling(self, model: Model) -> Scores:
@@ -153,7 +153,7 @@ class Benchmark:
         if not (len(self.real) and model.translator.codec(self.direction.end).lossy):
             return {}
         batches = map(self.targets.usual, self.targets.batches(self.real))
-        return self._measure((model.reconstruct(b, self.direction.end) for b in batches), self.real)
+        return self.measure((model.reconstruct(b, self.direction.end) for b in batches), self.real)
 
     def measure_model(
         self, model: Model, steps: Iterable[int] = (), seed: int = 0
@@ -162,6 +162,7 @@ class Benchmark:
         usual = {
             model.default_steps,
             model.mean_steps,
+            model.draw_steps,
             *VECTOR_STEPS * (self.task.kind == "vector"),
         }
         counts = model.step_counts(steps or usual)
@@ -172,14 +173,14 @@ class Benchmark:
         few = self.narrowed(min(max(2, CURVE_VALUES // self.targets[self.known[0]].size), 1000))
         few.names, few.real = [ERRORS[self.kind], *{"swd"} & set(self.names)], self.real[:0]
         curve = {}
-        for steps in model.step_counts([*CURVE_STEPS, model.default_steps]):
+        for steps in model.step_counts([*CURVE_STEPS, model.draw_steps]):
             start = time.perf_counter()
             outputs = [
                 translate_rows(model, self.store, self.direction, rows, steps)
                 for rows in few._batches()
             ]
             seconds = (time.perf_counter() - start) / len(few.rows)
-            curve[steps] = few._measure(outputs) | {"seconds": seconds}
+            curve[steps] = few.measure(outputs) | {"seconds": seconds}
         return curve
 
     def controls_by_condition(self) -> dict[str, dict[str, Scores]]:
@@ -210,14 +211,15 @@ class Benchmark:
                         errors.add(as_tensor(home, peak), as_tensor(self.sources.take(rows), peak))
                 yield batch
 
-        scores = self._measure(outputs())
+        scores = self.measure(outputs())
         for error in errors.means().values():
             scores["cycle_mse"] = error
             if self._independent_error:
                 scores["cycle_share"] = error / self._independent_error
         return scores
 
-    def _measure(self, outputs: Iterable[np.ndarray], wanted: np.ndarray | None = None) -> Scores:
+    def measure(self, outputs: Iterable[np.ndarray], wanted: np.ndarray | None = None) -> Scores:
+        """Batches of outputs, against the test truths or the `wanted` rows."""
         wanted = self.truths if wanted is None else wanted
         tally, cloud, done = Tally(self.names), Cloud(len(self.rows), self.names), 0
         for batch in outputs:

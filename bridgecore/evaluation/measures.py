@@ -11,7 +11,7 @@ from torch import Tensor
 from bridgecore.data.domains import Domain
 from bridgecore.devices import pick_device
 from bridgecore.errors import BridgecoreError, unknown
-from bridgecore.metrics import errors, image, shape
+from bridgecore.metrics import errors, image, regression, shape
 from bridgecore.metrics.distribution import median_distance, mmd2, sliced_wasserstein
 from bridgecore.metrics.histogram import histogram, total_variation
 from bridgecore.metrics.inception import frechet_distance, inception_score, load_inception
@@ -38,18 +38,23 @@ PAIRED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "iou": shape.iou,
     "chamfer": shape.chamfer,
 }
+#: Those of them that need all samples at once, and are undefined unless the truths vary.
+TOGETHER = {"r2": regression.r2, "foscttm": regression.foscttm, "top1": regression.top1}
+PAIRED |= TOGETHER
 #: Whether each takes the standard Inception weights.
 INCEPTION = {"fid": True, "is": True, "fd_tv": False, "is_tv": False}
 _PICTURES = ("psnr", "ssim", "l1", "mse", "swd", "mmd2", "lpips", "histogram", *INCEPTION)
 #: By kind of sample, the metrics that apply, and those that need neither weights nor asking.
 FITTING = {
-    "vector": ("mse", "l1", "swd", "mmd2"),
+    "vector": (*TOGETHER, "mse", "l1", "swd", "mmd2"),
     "image": _PICTURES,
     "views": _PICTURES,
     "voxels": ("iou", "chamfer", "nna"),
 }
 USUAL = (
-    FITTING | {"vector": ("mse", "swd", "mmd2")} | dict.fromkeys(("image", "views"), _PICTURES[:5])
+    FITTING
+    | {"vector": (*TOGETHER, "mse", "swd", "mmd2")}
+    | dict.fromkeys(("image", "views"), _PICTURES[:5])
 )
 MOST_POINTS = 5000
 MOST_KERNEL_POINTS = 2000
@@ -102,12 +107,21 @@ class Tally:
 
     def __init__(self, names: Iterable[str]) -> None:
         self.values: dict[str, list[Tensor]] = {n: [] for n in names if n in PAIRED}
+        self._waiting: list[tuple[Tensor, Tensor]] = []
 
     def add(self, outputs: Tensor, truths: Tensor) -> None:
         for name, values in self.values.items():
-            values.append(PAIRED[name](outputs, truths))
+            if name not in TOGETHER:
+                values.append(PAIRED[name](outputs, truths))
+        if self.values.keys() & TOGETHER:
+            self._waiting.append((outputs, truths))
 
     def means(self) -> dict[str, float]:
+        if self._waiting:
+            outputs, truths = map(torch.cat, zip(*self._waiting, strict=True))
+            self._waiting = []
+            for name in self.values.keys() & TOGETHER if regression.varied(truths).any() else ():
+                self.values[name] = [TOGETHER[name](outputs, truths)]
         return {name: float(torch.cat(v).mean()) for name, v in self.values.items() if v}
 
 

@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
@@ -11,6 +12,7 @@ from bridgecore.data.display import displayed
 from bridgecore.data.domains import Direction
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
+from bridgecore.estimates.cells import principal_axes
 from bridgecore.evaluation.benchmark import split_rows, translate_batch, translate_rows
 from bridgecore.model.model import Model
 
@@ -96,35 +98,38 @@ def _displayed(model: Model, side: str, picture: np.ndarray) -> Image.Image:
 def _scatter(
     model: Model, store: Store, way: Direction, rows: np.ndarray, truths: np.ndarray
 ) -> Figure:
-    outputs = translate_rows(model, store, way, rows, model.default_steps)
+    outputs = {
+        f"output, {steps} step{'s' * (steps > 1)}": translate_rows(model, store, way, rows, steps)
+        for steps in sorted({model.default_steps, model.draw_steps})
+    }
     real = truths if len(truths) else store.rows(way.end, Split.TRAIN)[:POINTS]
     panels = {
         way.start: store.samples[way.start].take(rows),
-        f"output, {model.default_steps} steps": outputs,
+        **outputs,
         "truth" if len(truths) else "real targets": store.samples[way.end].take(real),
     }
     points = [values.reshape(len(values), -1).astype(float) for values in panels.values()]
-    flat = [
-        _plane(values, basis)
-        for values, basis in zip(points, (points[0], points[2], points[2]), strict=True)
-    ]
+    flat = [*_planes(points[:1]), *_planes(points[1:])]
     # One colour per sample across the panels shows where each source went.
     if way.start in store.labels:
         colours = colormaps["tab10"](store.labels[way.start][rows] % 10)
     else:
         colours = colormaps["viridis"](flat[0][:, 0].argsort().argsort() / len(rows))
-    figure = Figure((10, 3.4), layout="constrained")
-    panes = figure.subplots(1, 3)
-    panes[1].sharex(panes[2])
-    panes[1].sharey(panes[2])
+    figure = Figure((10, 10.2 / len(panels)), layout="constrained")
+    panes = figure.subplots(1, len(panels))
+    for axes in panes[1:-1]:
+        axes.sharex(panes[-1])
+        axes.sharey(panes[-1])
     for axes, title, xy in zip(panes, panels, flat, strict=True):
         axes.scatter(*xy.T, s=4, c="grey" if title == "real targets" else colours, linewidths=0)
-        axes.set_title(title + " (principal axes)" * (points[2].shape[1] > 2), fontsize=10)
+        axes.set_title(title + " (principal axes)" * (points[-1].shape[1] > 2), fontsize=9)
     return figure
 
 
-def _plane(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    if values.shape[1] > 2:
-        centre = basis.mean(0)
-        values = (values - centre) @ np.linalg.svd(basis - centre, full_matrices=False)[2][:2].T
-    return values if values.shape[1] == 2 else np.c_[values, np.arange(len(values))]
+def _planes(sets: list[np.ndarray]) -> list[np.ndarray]:
+    """Each set in two dimensions: if it has more, on the principal axes of the last."""
+    if sets[-1].shape[1] > 2:
+        centre = sets[-1].mean(0)
+        axes = principal_axes(torch.from_numpy(sets[-1] - centre), 2).numpy()
+        sets = [(values - centre) @ axes for values in sets]
+    return [each if each.shape[1] == 2 else np.c_[each, np.arange(len(each))] for each in sets]

@@ -12,7 +12,7 @@ from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.measures import PAIRED, Cloud, Tally, as_tensor, peak_of, usable
 from bridgecore.metrics.catalogue import METRICS
 
-DEFAULTS = {"vector": ["mse"], "voxels": ["iou", "chamfer"]} | {
+DEFAULTS = {"vector": ["r2", "mse"], "voxels": ["iou", "chamfer"]} | {
     kind: ["psnr", "ssim"] for kind in ("image", "views")
 }
 
@@ -26,6 +26,7 @@ def score(
     if not len(first):
         refuse_problems(real)
     domain = Domain(first.dtype.name, first.shape[1:])
+    asked = bool(names)
     try:
         names, missing = usable(names or DEFAULTS[domain.kind], domain)
     except BridgecoreError as error:
@@ -43,8 +44,10 @@ def score(
         )
         results |= ours.distances(theirs) | ours.likeness(theirs)
     refuse_problems(made, real)
+    if not asked:  # R² is undefined where the truths do not vary
+        names = [name for name in names if name in results]
     if len(results) < len(names):
-        raise BridgecoreError(f"{outputs}: too few samples to compare distributions")
+        raise BridgecoreError(f"{outputs}: too few distinct samples for these metrics")
     return {
         "metrics": {name: results[name] for name in names},
         "unavailable": missing,

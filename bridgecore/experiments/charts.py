@@ -5,6 +5,7 @@ from itertools import cycle
 from matplotlib.figure import Figure
 
 from bridgecore.evaluation.previews import png
+from bridgecore.evaluation.rivals import RIVALS
 from bridgecore.experiments.results import Cell
 from bridgecore.metrics.catalogue import METRICS
 
@@ -18,7 +19,7 @@ def against_pairs(
     metrics: list[str],
     steps: dict[str, int],
 ) -> bytes:
-    """Each metric against the revealed pairs: a line per method, a level per control.
+    """Each metric against the revealed pairs: a line per method and rival, a level per control.
 
     Metrics that `steps` does not name are at each model's default step count.
     """
@@ -40,6 +41,14 @@ def against_pairs(
             if points:
                 x, y, half = zip(*points, strict=True)
                 legend[method] = axes.errorbar(x, y, half, fmt="o-", color=f"C{number}", capsize=3)
+        for number, name in enumerate(RIVALS, len(methods)):
+            levels = {
+                shares.index((cell.rho, cell.pairs)): cell.first.rivals[name][metric]
+                for cell in cells
+                if metric in cell.first.rivals.get(name, {})
+            }
+            if levels:
+                (legend[name],) = axes.plot([*levels], [*levels.values()], "x:", color=f"C{number}")
         for (name, scores), style in zip(controls.items(), cycle(LEVEL_STYLES)):
             if metric in scores and (name != "mean target" or len(controls) < 3):
                 legend[name] = axes.axhline(scores[metric], color="grey", linestyle=style)

@@ -3,46 +3,55 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from mlflow import MlflowClient
 
-from bridgecore.data.domains import SIDES
+from bridgecore.data.domains import SIDES, Direction
 from bridgecore.data.prepare import fingerprints
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Rows, Supervision, reveal
 from bridgecore.errors import BridgecoreError
+from bridgecore.estimates.estimate import HeldOut
 from bridgecore.evaluation.benchmark import check_fit
 from bridgecore.experiments.registry import champion, crown, fetch
 from bridgecore.model.model import Model
 from bridgecore.objectives.feed import Feed
+from bridgecore.training.runs import read_estimates
 from bridgecore.training.validation import Validator
 
-_VERDICT, _SEEN = "bridgecore.verdict", "training-samples.npy"
+_VERDICT, _SEEN, _GUESSES = "bridgecore.verdict", "training-samples.npy", "held-out.npz"
 FEWEST_UNSEEN = 5
 
 
-def challenge(client: MlflowClient, name: str, version: int, store: Store) -> str:
-    """Returns the verdict. A version challenges once, so running again undoes no rollback."""
+def challenge(client: MlflowClient, name: str, version: int, store: Store, trial: Path) -> str:
+    """Returns the verdict. A version challenges once, so running again undoes no rollback.
+
+    `trial` is the challenger's run folder.
+    """
     entry = client.get_model_version(name, str(version))
     if verdict := entry.tags.get(_VERDICT):
         return f"judged before: {verdict}"
     prints = {side: np.array(fingerprints(store.samples[side])) for side in SIDES}
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(
-            file := Path(folder) / _SEEN,
-            np.concatenate([prints[s][store.rows(s, Split.TRAIN)] for s in SIDES]),
-        )
-        client.log_artifact(str(entry.run_id), str(file))
+    challenger, fitted = Model.open(trial), read_estimates(trial).held_out
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        _note_what_it_saw(store, prints, fitted, folder / "ours")
+        client.log_artifacts(str(entry.run_id), str(folder / "ours"))
         wins, verdict = True, "it is the first champion"
         if (holder := champion(client, name)) not in (None, version):
             run, seen = str(client.get_model_version(name, str(holder)).run_id), np.empty(0, "S12")
-            if _SEEN in {each.path for each in client.list_artifacts(run)}:
-                seen = np.load(client.download_artifacts(run, _SEEN, folder))
-            models = [fetch(f"models:/{name}/{number}") for number in (version, holder)]
+            logged, guesses = {each.path for each in client.list_artifacts(run)}, {}
+            if _SEEN in logged:
+                seen = np.load(client.download_artifacts(run, _SEEN, scratch))
+            if _GUESSES in logged:
+                guesses = _held_out(client.download_artifacts(run, _GUESSES, scratch), prints)
             unseen = {side: ~np.isin(prints[side], seen) for side in SIDES}
-            wins, found = _duel(models[0], models[1], store, unseen)
+            models = [challenger, fetch(f"models:/{name}/{holder}")]
+            wins, found = _duel(models, [fitted, guesses], store, unseen)
             verdict = f"it {'replaces' if wins else 'does not replace'} version {holder}: {found}"
     if wins and holder != version:
         crown(client, name, version)
@@ -50,9 +59,40 @@ def challenge(client: MlflowClient, name: str, version: int, store: Store) -> st
     return verdict
 
 
+def _note_what_it_saw(
+    store: Store, prints: dict[str, np.ndarray], fitted: dict[str, HeldOut], folder: Path
+) -> None:
+    """For later challenges: the training samples' fingerprints. An estimate has seen the validation
+    pairs too, so its held-out guesses for those go along."""
+    folder.mkdir()
+    np.save(folder / _SEEN, np.concatenate([prints[s][store.rows(s, Split.TRAIN)] for s in SIDES]))
+    arrays: dict[str, Any] = {}
+    for way in (way for way in Direction if way.end in fitted):
+        rows, guesses = (each.numpy() for each in fitted[way.end])
+        kept = store.splits[way.start][rows] == Split.VALIDATION
+        arrays |= {f"{way.label}.inputs": prints[way.start][rows[kept]], way.label: guesses[kept]}
+    np.savez(folder / _GUESSES, **arrays)
+
+
+def _held_out(file: str, prints: dict[str, np.ndarray]) -> dict[str, HeldOut]:
+    """A champion's held-out guesses, by the rows that their inputs have in this store."""
+    found = {}
+    with np.load(file) as arrays:
+        for way in (way for way in Direction if way.label in arrays):
+            places = {key: at for at, key in enumerate(arrays[f"{way.label}.inputs"])}
+            if len(rows := np.flatnonzero(np.isin(prints[way.start], list(places)))):
+                guesses = arrays[way.label][[places[key] for key in prints[way.start][rows]]]
+                found[way.end] = HeldOut(torch.from_numpy(rows), torch.from_numpy(guesses))
+    return found
+
+
 def _duel(
-    challenger: Model, holder: Model, store: Store, unseen: dict[str, np.ndarray]
+    models: list[Model],
+    held_out: list[dict[str, HeldOut]],
+    store: Store,
+    unseen: dict[str, np.ndarray],
 ) -> tuple[bool, str]:
+    challenger, holder = models
     ours, theirs = (model.translator.blueprint for model in (challenger, holder))
     request, way = challenger.lineage["request"], holder.translator.directions[0]
     try:
@@ -69,9 +109,11 @@ def _duel(
     except BridgecoreError as error:
         return False, f"the two cannot be compared, since {error}; `rollback --to` sets it by hand"
     data, scores = _without_seen(reveal(store, request["rho"], request["protocol"]), unseen), []
-    for translator in (challenger.translator, holder.translator):
+    for translator, guesses in zip((m.translator for m in models), held_out, strict=True):
         codecs = {side: translator.codec(side) for side in data.task.domains}
-        validator = Validator(Feed(data, codecs, ours.windows, flip=False), translator)
+        feed = Feed(data, codecs, ours.windows, flip=False)
+        feed.held_out = guesses
+        validator = Validator(feed, translator)
         if not validator.batches:
             return False, "there is no validation data to compare them on"
         scores.append(validator.score(translator, way))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from bridgecore.evaluation.attention import watch_attention
 from bridgecore.evaluation.benchmark import ERRORS, Benchmark, Scores
 from bridgecore.evaluation.fusion import FusionBenchmark, benchmark_for
 from bridgecore.evaluation.previews import cases, preview
+from bridgecore.evaluation.rivals import PAIRS_ALONE
+from bridgecore.evaluation.vectors import columns, measure_band, measure_rivals, uses_unpaired
 from bridgecore.experiments import charts
 from bridgecore.experiments.results import RESULTS, VERSION, Outcome, Results, interval
 from bridgecore.experiments.trials import MANIFEST, Manifest, Trial
@@ -64,13 +67,21 @@ def _measure(benchmark: Benchmark, manifest: Manifest, runs: dict[str, Path], ou
     names = benchmark.store.names[benchmark.direction.start]
     outcomes, merits, maps = [], {}, {}
     trials = [trial for trial in manifest.trials if trial.name in runs]
+    alone = any((e := read_plan(run).recipe.estimate) and e.unpaired for run in runs.values())
+    rivals = cache(lambda r, p: measure_rivals(benchmark, {"rho": r, "protocol": p}, alone))
     for trial in tqdm(trials, desc="evaluating", leave=False, disable=None):
         model, history = Model.open(runs[trial.name]), read_progress(runs[trial.name]).history
         scores, key = benchmark.measure_model(model), f"validation/{label}"
-        own = merits[trial.name] = _merits(benchmark, scores.get(model.mean_steps, {}))
+        if model.draw_steps in scores:
+            scores[model.draw_steps] |= measure_band(benchmark, model)
+        judged = model.default_steps if benchmark.kind == "vector" else model.mean_steps
+        own = merits[trial.name] = _merits(benchmark, scores.get(judged, {}))
+        others = dict(rivals(trial.request.rho, trial.request.protocol))
+        if not uses_unpaired(model):
+            others.pop(PAIRS_ALONE, None)
         leads = {
-            name: interval((own - theirs).tolist())
-            for name, row in controls.items()
+            name: _lead(own - theirs, benchmark)
+            for name, row in (controls | others).items()
             if len(theirs := _merits(benchmark, row)) == len(own) > 1
         }
         attention = watch_attention(model, benchmark.store, benchmark.rows)
@@ -86,8 +97,10 @@ def _measure(benchmark: Benchmark, manifest: Manifest, runs: dict[str, Path], ou
             stability=attention.stability if attention else {},
             fuses=model.fuses,
             validation=model.lineage["validation"].get(label),
-            leads={name: [lead[0], lead[1] or 0] for name, lead in leads.items() if lead},
+            leads=leads,
             extremes=[names[row] for row in benchmark.rows[_extremes(own)]],
+            draw_steps=model.draw_steps,
+            rivals=others,
         )
         outcomes.append(outcome)
     results = Results(
@@ -110,6 +123,18 @@ def _merits(benchmark: Benchmark, scores: Scores) -> np.ndarray:
     return sign * getattr(scores, "errors", np.empty(0))
 
 
+def _lead(gains: np.ndarray, benchmark: Benchmark) -> list[float]:
+    """The mean gain, and its 95% half-width. Samples of one group do not count as independent."""
+    groups = np.arange(len(gains))
+    if (named := benchmark.store.groups.get(benchmark.direction.start)) is not None:
+        own = named[benchmark.rows]
+        found = np.unique(np.where(own < 0, -1 - groups, own), return_inverse=True)[1]
+        groups = found if found.max() else groups
+    sums = np.bincount(groups, gains - gains.mean()) * (groups.max() + 1) / len(gains)
+    _, half = interval(sums.tolist()) or (0, 0)
+    return [float(gains.mean()), half or 0]
+
+
 def _extremes(merits: np.ndarray) -> np.ndarray:
     order, count = np.argsort(-merits), min(EXTREMES, len(merits) // 2)
     return np.r_[order[:count], order[len(order) - count :]]
@@ -123,6 +148,7 @@ def _pictures(benchmark: Benchmark, model: Model, merits: np.ndarray) -> dict[st
         "samples": preview(model, store, Split.TEST, way),
         "steps": charts.against_steps(benchmark.against_steps(model), model.default_steps),
     }
+    pictures["columns"] = columns(benchmark, model)
     if store.about.task.kind != "vector" and len(chosen := _extremes(merits)):
         pictures["cases"] = cases(
             model, store, way, benchmark.rows[chosen], benchmark.truths[chosen]

@@ -12,10 +12,12 @@ from bridgecore.files import atomic
 from bridgecore.metrics.catalogue import METRICS
 
 CHARTED = (
+    "r2",
     "cc",
     "vif",
     "qabf",
     "accuracy",
+    "foscttm",
     "psnr",
     "lpips",
     "ssim",
@@ -46,6 +48,7 @@ def write_report(evaluation: Path, page: Path) -> None:
         whole=results,
         parts=[_part(part, evaluation) for part in results.directions],
         no_better=verdicts.NO_BETTER,
+        misleading=verdicts.MISLEADING,
     )
     with atomic(page) as draft:
         draft.write_text(html, encoding="utf-8", errors="replace")  # file names may be no UTF-8
@@ -58,7 +61,11 @@ def _part(results: Results, evaluation: Path) -> dict[str, Any]:
     metric, steps = verdicts.headline(results)
     charted = [name for name in CHARTED if name in present][:3]
     at_one_step = dict.fromkeys(verdicts.AGAINST_THE_TRUTH, 1)
-    when = "at one step, for methods that have a mean there" if steps else "at the default steps"
+    when = (
+        "at one step, for methods that have a mean there"
+        if steps
+        else "of what translate gives by default"
+    )
 
     def picture(cell: Cell, kind: str) -> bytes | None:
         path = results.picture(evaluation, cell, kind)
@@ -71,6 +78,8 @@ def _part(results: Results, evaluation: Path) -> dict[str, Any]:
         "headline": f"{METRICS[metric].title} {when}",
         "against_controls": verdicts.against_controls(results),
         "worth_of_pairs": verdicts.worth_of_pairs(results),
+        "worth_of_unpaired": verdicts.worth_of_unpaired(results),
+        "spread": verdicts.spread(results),
         "chart": charts.against_pairs(cells, results.controls, charted, at_one_step),
         "curves": charts.learning_curves(cells),
         "picture": picture,

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -15,8 +15,9 @@ from bridgecore.experiments.trials import Trial, Winner
 from bridgecore.files import atomic, existing, read_json, write_json
 from bridgecore.settings import build, flatten
 
-VERSION = 1
+VERSION = 2
 RESULTS = "results.json"
+OF_DRAWS = ("swd", "mmd2", "coverage", "band")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Outcome:
     leads: dict[str, list[float]]
     #: The names of the test samples with the least error, and then of those with the most.
     extremes: list[str]
+    #: The step count of a draw, where that is not the default.
+    draw_steps: int = 0
+    #: For vectors, the scores of simple regressors on the same pairs.
+    rivals: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,13 +70,21 @@ class Cell:
         return int(self.first.lineage["supervision"]["pairs"])
 
     def estimate(self, metric: str, steps: int | None = None) -> tuple[float, float | None] | None:
-        """The mean over seeds and the half-width of its 95% interval. It is at the default
-        steps, unless `steps` were measured."""
-        rows = [
-            each.scores.get(str(steps), each.scores[str(each.default_steps)])
-            for each in self.outcomes
-        ]
-        return _interval(rows, metric)
+        """The mean over seeds and the half-width of its 95% interval. Unless `steps` were
+        measured, it is at the default steps, or for a metric of spread at those of a draw."""
+
+        def row(outcome: Outcome) -> dict[str, float]:
+            usual = (metric in OF_DRAWS and outcome.draw_steps) or outcome.default_steps
+            return outcome.scores.get(str(steps), outcome.scores[str(usual)])
+
+        return _interval(list(map(row, self.outcomes)), metric)
+
+    def lead(self, control: str) -> tuple[float, float] | None:
+        """The lead over a control, and a 95% half-width that covers test samples and seeds."""
+        leads = [each.leads[control] for each in self.outcomes if control in each.leads]
+        if not (over_seeds := interval([lead for lead, _ in leads])):
+            return None
+        return over_seeds[0], math.hypot(over_seeds[1] or 0, fmean(half for _, half in leads))
 
     def under(self, condition: str, metric: str) -> tuple[float, float | None] | None:
         return _interval([each.conditions[condition] for each in self.outcomes], metric)
@@ -140,9 +153,10 @@ def write_summary(results: Results, metrics: Path, plot: Path) -> None:
     for part in results.directions:
         prefix = "reverse." * (part is results.reverse)
         for cell in part.cells():
-            names = cell.first.scores[str(cell.first.default_steps)]
+            names = dict.fromkeys(name for row in cell.first.scores.values() for name in row)
             means = {name: found[0] for name in names if (found := cell.estimate(name))}
             summary[f"{prefix}{cell.method}.rho={cell.rho:g}"] = means
+            summary |= {f"{prefix}{n}.rho={cell.rho:g}": s for n, s in cell.first.rivals.items()}
             rows += [(prefix + cell.method, cell.rho, cell.pairs, *item) for item in means.items()]
         summary |= {prefix + name: scores for name, scores in part.controls.items()}
     write_json(metrics, flatten(summary))

@@ -143,7 +143,7 @@ def _register(trials: list[Trial], name: str, session: Session) -> list[Winner]:
     for rho in shares:
         best, last = min((t for t in trials if t.request.rho == rho), key=rank), rho == shares[-1]
         aliases, run = [alias_for(rho), *[CHALLENGER] * last], session.tracker.runs[best.name]
-        version = register(client, name, best.folder(session.out), run, aliases)
-        verdict = challenge(client, name, version, session.store) if last else ""
+        version = register(client, name, folder := best.folder(session.out), run, aliases)
+        verdict = challenge(client, name, version, session.store, folder) if last else ""
         winners.append(Winner(rho, best.name, version, f"models:/{name}@{aliases[0]}", verdict))
     return winners

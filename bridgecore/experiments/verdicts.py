@@ -5,40 +5,50 @@ from itertools import pairwise
 
 from bridgecore.evaluation.benchmark import REAL, REDRAWN
 from bridgecore.evaluation.fusion import REFERENCE
+from bridgecore.evaluation.rivals import PAIRS_ALONE, RIDGE
 from bridgecore.experiments.results import Cell, Results
 from bridgecore.metrics.catalogue import METRICS
 
 AGAINST_THE_TRUTH = ("psnr", "ssim", "iou", "mse")
 NO_BETTER = "This model does not beat its control."
+MISLEADING = "The draws' spread is"
+#: Perfect draws cover 0.87, and a few hundred test rows measure that to about 0.04.
+SOUND_COVERAGE = (0.82, 0.95)
 
 
 def headline(results: Results) -> tuple[str, int | None]:
     """The metric that verdicts use, and its step count; None is each model's default.
 
-    Errors against the truth are taken at one step, which estimates the mean. More steps draw a
-    sample, and a perfect sampler has twice the mean's squared error.
+    Vectors are judged by what `translate` gives. Other errors against the truth are taken at one
+    step, which estimates the mean: a perfect sampler has twice the mean's squared error.
     """
     available = next(iter(results.cells()[0].first.scores.values()))
     metric = next(
-        name for name in ("accuracy", "cc", "psnr", "iou", "mse", "swd", "nna") if name in available
+        name
+        for name in ("r2", "accuracy", "cc", "psnr", "iou", "mse", "swd", "nna")
+        if name in available
     )
     return metric, 1 if metric in AGAINST_THE_TRUTH else None
 
 
 def against_controls(results: Results) -> list[str]:
     metric, steps = headline(results)
-    controls = {
+    untrained = {
         name: scores[metric]
         for name, scores in results.controls.items()
         if name not in (REAL, REDRAWN, REFERENCE)
     }
-    best = max(controls, key=lambda name: METRICS[metric].merit(controls[name]))
     lines = []
     for cell in results.cells():
         if not (found := cell.estimate(metric, steps)):
             continue
+        rivals = {name: row[metric] for name, row in cell.first.rivals.items()}
+        controls = untrained | {name: s for name, s in rivals.items() if name != PAIRS_ALONE}
+        best = max(controls, key=lambda name: METRICS[metric].merit(controls[name]))
         word, lead = _compare(metric, found, (controls[best], 0.0)), ""
-        if found[1] is None and metric in AGAINST_THE_TRUTH and best in cell.first.leads:
+        if metric == "r2" and (gain_and_half := cell.lead(best)):
+            word, lead = _lead(*gain_and_half)
+        elif found[1] is None and metric in AGAINST_THE_TRUTH and best in cell.first.leads:
             gain, half = cell.first.leads[best]
             word = "ahead, on one seed, of" if gain > half else "not clearly ahead of"
             lead = f", a lead of {gain:.3g} ± {half:.2g} over the test samples"
@@ -50,6 +60,43 @@ def against_controls(results: Results) -> list[str]:
             * failed
         )
     return lines
+
+
+def worth_of_unpaired(results: Results) -> list[str]:
+    """For vectors: each model against the same estimate without its unpaired rows."""
+    lines = []
+    for cell in results.cells():
+        if (found := cell.estimate("r2")) and (gain_and_half := cell.lead(PAIRS_ALONE)):
+            word, lead = _lead(*gain_and_half)
+            seen, alone = cell.first.lineage["supervision"], cell.first.rivals[PAIRS_ALONE]["r2"]
+            lines.append(
+                f"With {seen['unpaired_sources']:,} unpaired sources and"
+                f" {seen['unpaired_targets']:,} targets, {_name(cell)} is {word} the pairs alone:"
+                f" {_number('r2', found[0])} against {_number('r2', alone)}{lead}."
+            )
+    return lines
+
+
+def spread(results: Results) -> list[str]:
+    """For vectors: whether each model's band of draws can be trusted."""
+    lines = []
+    for cell in results.cells():
+        if (held := cell.estimate("coverage")) and (width := cell.estimate("band")):
+            line = (
+                f"For {_name(cell)}, it holds {held[0]:.0%} of the true values, and is"
+                f" {width[0]:.2f} deviations wide."
+            )
+            if ridge := cell.first.rivals.get(RIDGE):
+                line += f" Ridge's holds {ridge['coverage']:.0%}, and is {ridge['band']:.2f} wide."
+            if not SOUND_COVERAGE[0] <= held[0] <= SOUND_COVERAGE[1]:
+                line += f" {MISLEADING} too {'narrow' if held[0] < 0.87 else 'wide'}."
+            lines.append(line)
+    return lines
+
+
+def _lead(gain: float, half: float) -> tuple[str, str]:
+    word = "ahead of" if gain > half else "behind" if gain < -half else "no better than"
+    return word, f", a difference of {gain:+.3f} ± {half:.2g}"
 
 
 def worth_of_pairs(results: Results) -> list[str]:
@@ -64,7 +111,7 @@ def worth_of_pairs(results: Results) -> list[str]:
     duels += [
         (cell, cells["paired", rho])
         for (method, rho), cell in cells.items()
-        if method != "paired" and ("paired", rho) in cells
+        if method != "paired" and ("paired", rho) in cells and PAIRS_ALONE not in cell.first.rivals
     ]
     lines = []
     for first, second in duels:

@@ -34,6 +34,7 @@ _OTHER = "with torchvision's ImageNet weights, so not comparable with published 
 
 
 _BOTH = "the clean target and the guide, in grey levels"
+_PARTNERS = "among up to 2,000 rows with standardised columns"
 _NOISY = "noise raises it too"
 METRICS = {
     "cc": Metric("CC", True, f"mean Pearson correlation with {_BOTH}", ".3f"),
@@ -82,6 +83,33 @@ METRICS = {
         0.5,
     ),
     "l1": Metric("L1", False, "mean absolute error; for pictures, as a share of the peak"),
+    "r2": Metric(
+        "R²",
+        True,
+        "1 − mean squared error / variance of the truths, per column, then averaged; columns that"
+        " never vary are left out; the truths' own mean scores 0",
+        ".3f",
+    ),
+    "foscttm": Metric(
+        "FOSCTTM",
+        False,
+        f"the share of other truths that are nearer to an output than its own, {_PARTNERS};"
+        " chance is 0.5",
+        ".3f",
+    ),
+    "top1": Metric(
+        "Top-1", True, f"how often an output's own truth is nearest, {_PARTNERS}", ".3f"
+    ),
+    "coverage": Metric(
+        "Coverage",
+        True,
+        "the share of true values within the 5–95% band of 64 draws, on 32 to 1,000 rows; perfect"
+        " draws reach 0.87, since they are few; ridge's band is constant, from its leave-one-out"
+        " errors",
+        ".3f",
+        0.87,
+    ),
+    "band": Metric("Band", False, "that band's mean width, in deviations of the truths", ".2f"),
     "accuracy": Metric("Content accuracy", True, "vote of the 5 nearest labelled training targets"),
     "mse": Metric("MSE", False, "mean squared error; for pictures, with a peak of 1", ".4g"),
     "swd": Metric(

@@ -15,6 +15,7 @@ from bridgecore.data.samples import runs
 from bridgecore.data.shapes import is_occupancy
 from bridgecore.devices import has_fast_bf16, pick_device
 from bridgecore.errors import BridgecoreError
+from bridgecore.estimates.storage import pack, unpack
 from bridgecore.files import existing
 from bridgecore.model.frames import TILE, Frames
 from bridgecore.model.tensors import read_tensors, write_tensors
@@ -23,7 +24,7 @@ from bridgecore.networks.base import Given
 from bridgecore.settings import Count, Seed, Steps, build, convert, describe
 
 FILE = "best.safetensors"
-VERSION = 1
+VERSION = 2
 MOST_OUTPUT_PIXELS = 128_000_000
 #: Values per batch. A CPU is fastest when a batch's activations stay in its cache.
 BATCH_VALUES = {"cpu": 2**19, "cuda": 2**24}
@@ -38,13 +39,16 @@ class Model:
         #: Whether a GPU too translates in single precision, rather than in bfloat16.
         self.exact = False
         self.task = translator.blueprint.task
-        self.default_steps = translator.blueprint.solver.steps
+        #: The step count of a draw, for which the caller names none.
+        self.draw_steps = translator.blueprint.solver.steps
         self.fuses = translator.blueprint.fuses
         #: The step count with the least error. At t = 1, predicted noise gives no mean, and a
         #: dynamic condition shows no guide.
         self.fewest_steps = translator.blueprint.guide.fewest_steps
         blind = translator.blueprint.prediction.latest < 1 or self.fewest_steps > 1
-        self.mean_steps = self.default_steps if blind else 1
+        self.mean_steps = self.draw_steps if blind and not translator.estimates else 1
+        averages = translator.blueprint.output == "mean"
+        self.default_steps = self.mean_steps if averages else self.draw_steps
 
     def step_counts(self, wanted: Iterable[int]) -> list[int]:
         """The distinct step counts that these come to."""
@@ -62,7 +66,11 @@ class Model:
         header, tensors = read_tensors(path, "model", VERSION)
         adopted: dict[str, Backbone] = {}
         try:
-            translator = Translator(build(Blueprint, header["blueprint"]))
+            estimates = {
+                s: unpack(each, tensors) for s, each in header.get("estimates", {}).items()
+            }
+            tensors = {name: t for name, t in tensors.items() if not name.startswith("estimate.")}
+            translator = Translator(build(Blueprint, header["blueprint"]), None, estimates)
             for prefix, backbone in _backbones(translator):
                 own = [name for name in tensors if name.startswith(prefix)]
                 if own:
@@ -70,7 +78,7 @@ class Model:
                     backbone.adopt({name.removeprefix(prefix): tensors.pop(name) for name in own})
                 backbone.network = adopted[prefix].network
             translator.load_state_dict(tensors)
-        except (BridgecoreError, KeyError, RuntimeError) as error:
+        except (BridgecoreError, LookupError, RuntimeError, TypeError) as error:
             raise BridgecoreError(f"{path}: cannot be rebuilt ({error})") from error
         return cls(translator.to(pick_device()).eval().requires_grad_(False), header["lineage"])
 
@@ -79,7 +87,11 @@ class Model:
         tensors = self.translator.state_dict()
         for prefix, backbone in _backbones(self.translator):
             tensors |= backbone.network.state_dict(prefix=prefix)
-        write_tensors(path, "model", VERSION, header, tensors)
+        estimates = {}
+        for side, estimate in self.translator.estimates.items():
+            estimates[side], own = pack(estimate, f"estimate.{side}.")
+            tensors |= own
+        write_tensors(path, "model", VERSION, header | {"estimates": estimates}, tensors)
 
     def translate(
         self,
@@ -93,16 +105,18 @@ class Model:
     ) -> np.ndarray:
         """Translate a batch, or one sample. Outputs have the target's units, shape and dtype.
 
-        With `samples=K`, each input gets K draws, on a new axis after the batch axis.
+        With `samples=K`, each input gets K draws, on a new axis after the batch axis. For vectors,
+        the output is otherwise the estimate, unless `steps` is above 1.
         """
         direction = Direction.REVERSE if reverse else Direction.FORWARD
-        steps = convert(Steps, self.default_steps if steps is None else steps, "steps")
+        usual = self.default_steps if samples is None else self.draw_steps
+        steps = convert(Steps, usual if steps is None else steps, "steps")
         seed = convert(Seed, seed, "seed")
         if steps < self.fewest_steps:
             raise BridgecoreError(
                 "a dynamic condition needs 2 steps or more: the first sees no guide"
             )
-        draws = range(convert(Count, 1 if samples is None else samples, "samples"))
+        draws = convert(Count, 1 if samples is None else samples, "samples")
         self.check_guide(direction, guide is not None)
         array = np.asarray(array)
         alone = _is_one_sample(array, self.task.domains[direction.start])
@@ -112,8 +126,8 @@ class Model:
         ]
         if len({each.shape[: 1 + len(self.task.source_unit)] for each in inputs}) > 1:
             raise BridgecoreError("the guide must match the input in count and size")
-        made = [self._sample(inputs, direction, steps, seed, draw) for draw in draws]
-        outputs = made[0] if samples is None else np.stack(made, 1)
+        outputs = self._sample(inputs, direction, steps, seed, draws)
+        outputs = outputs[:, 0] if samples is None else outputs
         return outputs[0] if alone else outputs
 
     def check_guide(self, direction: Direction, given: bool) -> None:
@@ -143,7 +157,7 @@ class Model:
         return batch.astype(np.float64 if domain.kind == "vector" else domain.dtype, copy=False)
 
     def _sample(
-        self, inputs: list[np.ndarray], direction: Direction, steps: int, seed: int, draw: int
+        self, inputs: list[np.ndarray], direction: Direction, steps: int, seed: int, draws: int
     ) -> np.ndarray:
         translator, start = self.translator, self.task.domains[direction.start]
         codec, solver = translator.codec(direction.end), translator.blueprint.solver
@@ -153,7 +167,7 @@ class Model:
             raise BridgecoreError(
                 f"the output would be {size[1]}×{size[0]}, above {MOST_OUTPUT_PIXELS:,} pixels"
             )
-        outputs = np.empty((len(inputs[0]), *size, *codec.domain.tail), codec.domain.dtype)
+        outputs = np.empty((len(inputs[0]), draws, *size, *codec.domain.tail), codec.domain.dtype)
         device = codec.scaling.scale.device
 
         def sample(given: Given, noise: SampleNoise, size: tuple[int, ...]) -> Tensor:
@@ -165,22 +179,25 @@ class Model:
                 raise BridgecoreError("the output overflowed: the input is far outside the data")
             return translator.finish(direction.end, data, size, steps, noise)
 
-        cost = max(outputs[0].size, inputs[0][0].size, BATCH_VALUES[device.type] // BATCH_ROWS)
+        cost = max(outputs[0, 0].size, inputs[0][0].size, BATCH_VALUES[device.type] // BATCH_ROWS)
         for run in runs(np.full((len(outputs), 1), cost), BATCH_VALUES[device.type]):
             parts = [each[run] for each in inputs]
             # The order of views must not change the noise either.
             keys = np.sort(parts[0], 1) if start.kind == "views" else parts[0]
-            noise = SampleNoise(keys, seed, draw, device)
+            noises = (SampleNoise(keys, seed, draw, device) for draw in range(draws))
             if self.task.kind == "image":
-                scaled = Frames(translator, direction, sample).translate(parts, noise)
-                for top in range(0, size[0], TILE):
-                    strip = scaled[:, :, top : top + TILE].to(device)
-                    outputs[run, top : top + TILE] = codec.scaling.write(strip)
+                for draw, noise in enumerate(noises):
+                    scaled = Frames(translator, direction, sample).translate(parts, noise)
+                    for top in range(0, size[0], TILE):
+                        strip = scaled[:, :, top : top + TILE].to(device)
+                        outputs[run, draw, top : top + TILE] = codec.scaling.write(strip)
             else:
                 given = Given(*(read(x) for read, x in zip(readers, parts, strict=True)))
-                outputs[run] = codec.scaling.write(sample(given, noise, size))
+                given = translator.guessed(direction, given)
+                for draw, noise in enumerate(noises):
+                    outputs[run, draw] = codec.scaling.write(sample(given, noise, size))
         if codec.domain.fan:
-            outputs[:, ~codec.domain.fan.inside(size)] = 0
+            outputs[:, :, ~codec.domain.fan.inside(size)] = 0
         return outputs
 
     @torch.no_grad()

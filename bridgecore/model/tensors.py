@@ -16,7 +16,12 @@ from bridgecore.files import atomic, check_stamp, existing, stamp
 def write_tensors(
     path: Path, kind: str, version: int, header: dict[str, Any], tensors: Mapping[str, Tensor]
 ) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    plain, seen = {}, set()
+    for name, tensor in tensors.items():
+        plain[name] = tensor.detach().cpu().contiguous()
+        if (memory := plain[name].untyped_storage().data_ptr()) in seen:
+            plain[name] = plain[name].clone()  # safetensors refuses tensors that share memory
+        seen.add(memory)
     with atomic(path) as draft:
         draft.touch()
         mode = draft.stat().st_mode

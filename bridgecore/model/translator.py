@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import cast
+from typing import Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from bridgecore.bridges.solvers import Solver
 from bridgecore.codecs import Codecs
 from bridgecore.codecs.base import Codec
 from bridgecore.data.domains import Direction, Task
+from bridgecore.estimates.estimate import Estimate
 from bridgecore.networks.base import Design, Given, Ports
 
 
@@ -51,17 +52,35 @@ class Blueprint:
     overview: float = 0.0
     #: Whether it saw whole pictures, and so takes no other size.
     whole: bool = False
+    #: Whether outputs that are vectors are held to the range of the real ones.
+    bounds: bool = False
+    #: What `translate` gives unless it is asked for steps or samples.
+    output: Literal["draw", "mean"] = "draw"
 
 
 class Translator(nn.Module):
-    def __init__(self, blueprint: Blueprint, codecs: dict[str, Codec] | None = None) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        codecs: dict[str, Codec] | None = None,
+        estimates: dict[str, Estimate] | None = None,
+    ) -> None:
         super().__init__()
         self.blueprint, self.task = blueprint, blueprint.task
+        #: By the side that they end at. Such a direction's bridge draws the estimate's error.
+        self.estimates = estimates or {}
         self.codecs = nn.ModuleDict(codecs or blueprint.codecs.create(self.task, blueprint.windows))
         self.directions = [way for way in Direction if way.end in blueprint.links]
         self.bridges = nn.ModuleDict()
         for way in self.directions:
             self.bridges[way.end] = self._create_bridge(way)
+            if blueprint.bounds and (end := self.codec(way.end)).domain.kind == "vector":
+                end.scaling.bounds = end.scaling.scale.new_zeros(2, end.domain.channels)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Estimates move between devices with the weights, though they are no part of those."""
+        self.estimates = {side: each.mapped(fn) for side, each in self.estimates.items()}
+        return cast(Self, super()._apply(fn, recurse))  # type: ignore[no-untyped-call]
 
     def codec(self, side: str) -> Codec:
         return cast(Codec, self.codecs[side])
@@ -80,7 +99,15 @@ class Translator(nn.Module):
     ) -> Tensor:
         """From data to data, by way of the latents."""
         bridge = self.bridge(direction)
-        return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
+        if not (estimate := self.estimates.get(direction.end)):
+            return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
+        if len(solver.times(bridge.process, steps)) == 2:
+            return self.mean(direction, given)
+        guess = cast(Tensor, self.guessed(direction, given).guess)
+        latents = bridge.sample(
+            Given(estimate.context(given.stacked(), guess)), solver, steps, noise
+        )
+        return guess[:, :-1] + estimate.errors.decode(guess, latents, noise(guess[:, :-1]))
 
     def finish(
         self,
@@ -100,7 +127,25 @@ class Translator(nn.Module):
         )
 
     def mean(self, direction: Direction, given: Given) -> Tensor:
-        return self._through(direction, given, self.bridge(direction).mean)
+        if direction.end not in self.estimates:
+            return self._through(direction, given, self.bridge(direction).mean)
+        guess = cast(Tensor, self.guessed(direction, given).guess)
+        if share := float(self.bridge(direction).get_buffer("correction")):
+            return guess[:, :-1] + share * self.correction(direction, given._replace(guess=guess))
+        return guess[:, :-1]
+
+    def guessed(self, direction: Direction, given: Given) -> Given:
+        """With the estimate's guess, if there is an estimate. Many draws can share that."""
+        if given.guess is None and (estimate := self.estimates.get(direction.end)):
+            return given._replace(guess=estimate.guess(given.stacked()))
+        return given
+
+    def correction(self, direction: Direction, given: Given) -> Tensor:
+        """The error that the bridge expects of `given.guess`. The mean takes as much of it as
+        validation has shown to help."""
+        estimate, guess = self.estimates[direction.end], cast(Tensor, given.guess)
+        latents = self.bridge(direction).mean(Given(estimate.context(given.stacked(), guess)))
+        return estimate.errors.decode(guess, latents, torch.zeros_like(guess[:, :-1]))
 
     def _through(
         self, direction: Direction, given: Given, cross: Callable[[Given], Tensor]
@@ -116,6 +161,13 @@ class Translator(nn.Module):
 
     def _create_bridge(self, direction: Direction) -> Bridge:
         plan, link = self.blueprint, self.blueprint.links[direction.end]
+        if estimate := self.estimates.get(direction.end):
+            ports = Ports(*estimate.ports, reverse=direction is Direction.REVERSE)
+            origin = Anchor(ports.given, ports.wanted, (), linear=True)  # unfitted, so it gives 0
+            network = plan.network.create(ports)
+            bridge = Bridge(plan.process, plan.prediction, network, origin, link.spread, False)
+            bridge.register_buffer("correction", torch.zeros(()))
+            return bridge
         start, end = self.codec(direction.start), self.codec(direction.end)
         inputs = self.task.inputs(direction)
         given = sum(self.codec(side).space.channels for side in inputs[: 1 + plan.guide.encoded])

@@ -22,6 +22,8 @@ class Given(NamedTuple):
     #: 1 where training flipped the picture. Told so, a network learns from flips without
     #: assuming that the task is symmetric.
     mirrored: Tensor | None = None
+    #: In place of the estimate's own guess, which for a known pair would be too good.
+    guess: Tensor | None = None
 
     def stacked(self) -> Tensor:
         return self.source if self.guide is None else torch.cat([self.source, self.guide], 1)

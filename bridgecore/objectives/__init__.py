@@ -4,6 +4,7 @@ from bridgecore.objectives.assignment import Assignment, ModelAssignment
 from bridgecore.objectives.couplings import Independent, Pairs, Transport
 from bridgecore.objectives.cycles import Cycle
 from bridgecore.objectives.denoising import Denoising, ReverseMean
+from bridgecore.objectives.errors import HeldOutErrors
 from bridgecore.objectives.fusion import Fusion
 from bridgecore.objectives.latent import Predictive, Reconstruction
 from bridgecore.objectives.patches import PatchMatching
@@ -22,6 +23,7 @@ __all__ = [
     "Cycle",
     "Denoising",
     "Fusion",
+    "HeldOutErrors",
     "Independent",
     "ModelAssignment",
     "Pairs",

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from bridgecore.data.domains import SIDES, Direction
-from bridgecore.objectives.cells import Cells, principal_axes
+from bridgecore.estimates.cells import Cells, principal_axes
+from bridgecore.estimates.transport import guess_cost, match, plain_cost, ties
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch, Feed
 from bridgecore.objectives.teachers import Teacher
-from bridgecore.objectives.transport import guess_cost, match, plain_cost, ties
 from bridgecore.settings import Count
 
 FEATURES = 64

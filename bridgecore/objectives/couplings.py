@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 
 from bridgecore.data.domains import SIDES, Direction, Task
-from bridgecore.objectives.cells import distances
+from bridgecore.estimates.cells import distances
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch
 from bridgecore.settings import Choice

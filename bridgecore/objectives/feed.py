@@ -16,7 +16,9 @@ from bridgecore.data.domains import SIDES, Direction, Task
 from bridgecore.data.haze import Window
 from bridgecore.data.supervision import Supervision
 from bridgecore.devices import upload
+from bridgecore.estimates.estimate import HeldOut
 from bridgecore.metrics.image import patches
+from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
 from bridgecore.objectives.kept import KeptLatents
 
@@ -41,6 +43,8 @@ class Batch(NamedTuple):
     mirrored: Tensor | None = None
     #: Set by a coupling that chose its pairs for these very states.
     draw: Draw | None = None
+    #: (B, 2) the stored rows, if these are revealed pairs.
+    pairs: np.ndarray | None = None
 
     @staticmethod
     def joined(parts: "list[Batch]") -> "Batch":
@@ -97,6 +101,8 @@ class Feed:
             if isinstance(codec, FrozenCodec)
         }
         self.resident: dict[str, Tensor] = {}
+        #: By the side that an estimate ends at.
+        self.held_out: dict[str, HeldOut] = {}
 
     def settle_on(self, device: torch.device, room: int) -> None:
         """Keep each side on the device, as stored, if it fits. The others stream from the store."""
@@ -106,7 +112,17 @@ class Feed:
                 self.resident[side] = upload(samples.take(np.arange(len(samples))), device)
 
     def pairs(self, pairs: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
-        return self.batch(dict(zip(SIDES, pairs.T, strict=True)), rng, self.fresh)
+        batch = self.batch(dict(zip(SIDES, pairs.T, strict=True)), rng, self.fresh)
+        return batch._replace(pairs=pairs)
+
+    def guessed(self, translator: Translator, direction: Direction, batch: Batch) -> Given:
+        """A batch's inputs. Where an estimate has seen their pairs, held-out guesses come along."""
+        given = batch.given(direction)
+        if batch.pairs is None or not (held_out := self.held_out.get(direction.end)):
+            return given
+        rows = torch.from_numpy(batch.pairs[:, SIDES.index(direction.start)])
+        estimate = translator.estimates[direction.end]
+        return given._replace(guess=held_out.guess(estimate, rows, given.stacked()))
 
     def batch(
         self,

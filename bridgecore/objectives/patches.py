@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bridgecore.data.domains import Direction
-from bridgecore.objectives.cells import nearest, principal_axes
+from bridgecore.estimates.cells import nearest, principal_axes
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch
 from bridgecore.objectives.teachers import Resampling

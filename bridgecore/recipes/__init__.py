@@ -6,6 +6,7 @@ from typing import NamedTuple
 from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError, unknown
+from bridgecore.estimates.fitting import Estimation
 from bridgecore.networks import UNet
 from bridgecore.objectives.realism import NoRealism
 from bridgecore.recipes.auto import auto
@@ -16,6 +17,7 @@ from bridgecore.recipes.dcdb import dcdb
 from bridgecore.recipes.ddbm import ddbm
 from bridgecore.recipes.diwa import diwa
 from bridgecore.recipes.edm import edm, edm_2d
+from bridgecore.recipes.estimated import allows_estimate, check_estimate, from_estimate
 from bridgecore.recipes.goub import goub
 from bridgecore.recipes.lddbm import lddbm
 from bridgecore.recipes.ot_cfm import ot_cfm
@@ -30,12 +32,14 @@ class Method(NamedTuple):
     recipe: Callable[[Supervision], Recipe]
     #: The kinds of task that it fits.
     takes: tuple[str, ...] = ("vector", "image", "mixed")
+    #: The estimate that it starts from, where the data allows one.
+    estimate: Estimation | None = None
 
 
 _ALIKE, _GRIDS = ("vector", "image"), ("image", "mixed")
 METHODS = {
-    "auto": Method(auto),
-    "paired": Method(paired),
+    "auto": Method(auto, estimate=Estimation()),
+    "paired": Method(paired, estimate=Estimation(unpaired=False)),
     "regression": Method(regression),
     "sdb": Method(sdb),
     "lddbm": Method(lddbm, _GRIDS),
@@ -67,7 +71,11 @@ def resolve(request: Request, data: Supervision) -> Recipe:
         raise BridgecoreError(
             f"method '{request.method}' does not translate {source} to {target}; use --method auto"
         )
-    recipe = customised(method.recipe(data), request.overrides, data)
+    base = method.recipe(data)
+    if method.estimate and allows_estimate(base, request.overrides, data):
+        base = from_estimate(base, method.estimate, data)
+    recipe = customised(base, request.overrides, data)
+    check_estimate(recipe)
     for term in recipe.active_terms.values():
         term.coupling.check(data.task)
         pictures = term.objective.drafts and data.task.kind == "image"

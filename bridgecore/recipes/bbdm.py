@@ -9,9 +9,9 @@ from bridgecore.data.supervision import Supervision
 from bridgecore.networks import UNet
 from bridgecore.objectives import Denoising
 from bridgecore.objectives.realism import NoRealism
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.darb import in_latents, trunk
 from bridgecore.recipes.sizing import size_for
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 

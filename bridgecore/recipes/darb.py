@@ -16,8 +16,8 @@ from bridgecore.networks import Shared
 from bridgecore.networks.base import Design
 from bridgecore.objectives import AdaptiveRealism, Denoising, Pairs, Reconstruction, Term
 from bridgecore.objectives.realism import NoRealism, Realism
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import on_gpu
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import PRETRAINING, Recipe
 
 

@@ -10,8 +10,8 @@ from bridgecore.bridges.solvers import Posterior
 from bridgecore.data.supervision import Supervision
 from bridgecore.networks import Dual
 from bridgecore.objectives import Fusion, Pairs, Term
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import on_gpu
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 

@@ -9,8 +9,8 @@ from bridgecore.bridges.solvers import Posterior
 from bridgecore.codecs import Codecs, Wavelet
 from bridgecore.data.supervision import Supervision
 from bridgecore.objectives import Denoising
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import REVERSE, on_gpu, size_for
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 

@@ -10,8 +10,8 @@ from bridgecore.codecs import Codecs, Slices
 from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.objectives import Denoising, Predictive
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import Sizing, size_for
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 #: ln σ is normal, with this mean and deviation. The paper's (−1.2, 1.2) rarely draws the large σ

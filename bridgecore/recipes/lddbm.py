@@ -5,8 +5,8 @@ from bridgecore.bridges.processes import VarianceExploding
 from bridgecore.bridges.solvers import HybridHeun
 from bridgecore.data.supervision import Supervision
 from bridgecore.objectives import Denoising, Pairs, Predictive, Term
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import size_for_lddbm
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 

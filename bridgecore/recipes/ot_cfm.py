@@ -7,8 +7,8 @@ from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.data.supervision import Supervision
 from bridgecore.objectives import Denoising, Term, Transport
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import size_for
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 

@@ -7,12 +7,13 @@ from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.data.supervision import Supervision
 from bridgecore.objectives import Denoising, Predictive
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import WIDEST_MLP, size_for
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 #: The noise must hide structure that is spread over many values, so it grows with their number.
 MOST_NOISE = 6.0
+PATIENCE = 2000
 
 
 def paired(data: Supervision, at_source: float | None = None) -> Recipe:
@@ -27,9 +28,10 @@ def paired(data: Supervision, at_source: float | None = None) -> Recipe:
         anchor="linear",
         crop=size.crop,
         codecs=size.codecs,
+        bounds=True,
     )
     if data.task.kind == "vector":
-        return vectors
+        return replace(vectors, output="mean", pacing=False, patience=PATIENCE)
     objective, origin = (
         Denoising("hinge" if data.task.kind == "mixed" else "l2", at_source=at_source or 0.5),
         None,

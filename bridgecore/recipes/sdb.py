@@ -20,8 +20,8 @@ from bridgecore.objectives import (
     Term,
     WinnerTakesAll,
 )
+from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import size_for, size_for_lddbm
-from bridgecore.training.optimiser import Optimisation
 from bridgecore.training.recipe import Recipe
 
 STEPS = 4

@@ -18,6 +18,9 @@ VALIDATIONS = 10
 VALIDATION_GROWTH = 1.3
 VALIDATION_SHARE = 0.1
 FEWEST_STEPS_BETWEEN_VALIDATIONS = 20
+#: Once training gains nothing, the rest of its schedule takes this share of the steps so far. The
+#: falling learning rate often brings a last gain.
+WINDING_SHARE = 0.25
 #: The default step count is chosen this far into the budget, so that its time is covered too.
 PACING_AT = 0.9
 #: On a GPU, a budget of this many seconds or steps repays compiling.
@@ -40,7 +43,7 @@ def spend(
     watch: Callable[[Trainer], None],
     stop: Event,
 ) -> None:
-    """Train until the budget is spent or `stop` is set, and save.
+    """Train until the budget is spent, more gains nothing, or `stop` is set; and save.
 
     Under a budget of steps, only the moments of saving depend on the clock, and saving changes
     no weight. `started` is when this sitting began, on the monotonic clock.
@@ -53,6 +56,8 @@ def spend(
     long = (budget.seconds or 0) >= LONG_SECONDS or (budget.steps or 0) >= LONG_STEPS
     if long and trainer.device.type == "cuda" and trainer.feed.data.task.kind != "vector":
         trainer.compile()
+    if trainer.recipe.estimate and not progress.step:
+        trainer.validate()
     while progress.share < 1:
         before = progress.share
         trainer.step()
@@ -63,6 +68,10 @@ def spend(
             reserve = saving + validating * (1 + 2 * trainer.recipe.speckle)
             usable = max(budget.seconds - reserve, budget.seconds / 2)
             progress.share = min(1.0, max(before, progress.seconds / usable))
+        if progress.winding:
+            since, spent = progress.winding
+            done = min(1.0, (progress.step - since) / (WINDING_SHARE * since))
+            progress.share = max(progress.share, 1 - (1 - spent) * (1 - done))
         progress.share, stopped, late = ranks.agreed(
             progress.share, stop.is_set(), time.monotonic() >= due
         )
@@ -77,6 +86,8 @@ def spend(
         if progress.share == 1 or ((regular or early) and since >= pause and bridging):
             validating = _timed(trainer.validate)
             progress.validated_at = progress.step
+        if progress.share < 1 and not progress.winding and trainer.exhausted:
+            progress.winding = (progress.step, progress.share)
         if before < PACING_AT <= progress.share:
             trainer.settle()
             trainer.pace()

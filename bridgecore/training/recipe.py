@@ -9,10 +9,13 @@ from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver
 from bridgecore.codecs import Codecs
+from bridgecore.data.domains import Direction
+from bridgecore.data.supervision import Rows, Supervision
+from bridgecore.estimates.fitting import Estimation
 from bridgecore.networks.base import Design
 from bridgecore.objectives import Term
+from bridgecore.optimiser import Optimisation
 from bridgecore.settings import Count, Range
-from bridgecore.training.optimiser import Optimisation
 
 PRETRAINING = "pretraining"
 
@@ -52,6 +55,26 @@ class Recipe:
     averaging: Annotated[float, Range(0, 1000)] = 16.0
     #: `auto` is bfloat16 where the device has it natively.
     precision: Literal["auto", "float32"] = "auto"
+    #: If set, the bridge starts from a cross-validated estimate, in place of the anchor.
+    estimate: Estimation | None = None
+    #: Whether outputs that are vectors are held to the range of the real ones.
+    bounds: bool = False
+    #: What `translate` gives unless it is asked for steps or samples.
+    output: Literal["draw", "mean"] = "draw"
+    #: Training winds down once validation has gained nothing for this many steps, and for half of
+    #: all steps so far. With 0, it spends its whole budget.
+    patience: Annotated[int, Range(0)] = 0
+
+    @property
+    def ways(self) -> list[Direction]:
+        return [way for way in Direction if self.directions in ("both", way.label)]
+
+    def sees(self, data: Supervision) -> Rows:
+        """The rows that set the scaling and the bounds. A pairs-only control must owe nothing to
+        unpaired rows, not even these."""
+        if self.estimate:
+            return self.estimate.sees(data)
+        return data.train.pairs_only() if self.pairs_only else data.train
 
     @property
     def active_terms(self) -> dict[str, Term]:

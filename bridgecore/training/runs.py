@@ -20,11 +20,12 @@ from bridgecore.files import SCRATCH_PREFIX, locked, read_json, stamp, write_jso
 from bridgecore.model import model
 from bridgecore.model.tensors import read_tensors, write_tensors
 from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten
+from bridgecore.training.estimating import Estimates, fit_estimates
 from bridgecore.training.loop import Budget, spend
 from bridgecore.training.recipe import Recipe
 from bridgecore.training.trainer import Progress, Trainer
 
-VERSION = 1
+VERSION = 2
 PLAN = "run.json"
 CHECKPOINT = "last.safetensors"
 DEFAULT_STEPS = 4000
@@ -76,6 +77,11 @@ def read_progress(folder: Path) -> Progress:
     return build(Progress, header["progress"])
 
 
+def read_estimates(folder: Path) -> Estimates:
+    header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
+    return Estimates.unpack(header.get("estimates", {}), tensors)
+
+
 def make_plan(request: Request, recipe: Recipe, store: Store, data: Path, folder: Path) -> Plan:
     return Plan(request, recipe, store.digest, os.path.relpath(data.resolve(), folder.resolve()))
 
@@ -101,11 +107,18 @@ def run(
     """Train in `folder`, from its checkpoint if it has one. `watch` is called after each step."""
     started = time.monotonic()
     with ranks.joined(), _ours(folder, plan) as (folder, plan):
-        trainer = Trainer(plan.recipe, data, plan.request.seed, pick_device())
+        budget, seed = plan.request.budget, plan.request.seed
         if (folder / CHECKPOINT).exists():
             header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
+            estimates = Estimates.unpack(header.get("estimates", {}), tensors)
+            trainer = Trainer(plan.recipe, data, seed, pick_device(), estimates)
             trainer.restore(build(Progress, header["progress"]), tensors)
             _save_model(trainer, plan, folder, header["hardware"])
+        else:
+            span = (started, budget.seconds) if budget.seconds else None
+            estimates = fit_estimates(plan.recipe, data, seed, budget.steps, span)
+            trainer = Trainer(plan.recipe, data, seed, pick_device(), estimates)
+        records, fitted = estimates.pack()
 
         def save() -> None:
             if ranks.rank():
@@ -115,10 +128,11 @@ def run(
             hardware = describe_hardware(trainer.device) + ", bfloat16" * trainer.bf16
             hardware += f", {ranks.count()} ranks" * (ranks.count() > 1)
             header = {"progress": describe(trainer.progress), "hardware": hardware}
-            write_tensors(folder / CHECKPOINT, "checkpoint", VERSION, header, trainer.tensors())
+            header, tensors = header | {"estimates": records}, trainer.tensors() | fitted
+            write_tensors(folder / CHECKPOINT, "checkpoint", VERSION, header, tensors)
             _save_model(trainer, plan, folder, hardware)
 
-        spend(trainer, plan.request.budget, started, save, watch, stop or Event())
+        spend(trainer, budget, started, save, watch, stop or Event())
     return trainer.progress
 
 

@@ -3,11 +3,13 @@
 import torch
 
 from bridgecore.bridges.anchors import Anchor, supports_linear_fit
-from bridgecore.codecs.scaling import Scaling
+from bridgecore.codecs.bounds import fit_bounds
+from bridgecore.codecs.scaling import fit_scaling
 from bridgecore.data.domains import Direction
-from bridgecore.data.supervision import Rows, Supervision
+from bridgecore.data.supervision import Supervision
 from bridgecore.model.translator import Blueprint, Link, Translator, latent_anchor
 from bridgecore.objectives.feed import Feed, plan_windows
+from bridgecore.training.estimating import Estimates
 from bridgecore.training.recipe import Recipe
 
 #: Values per side from which the anchors and spreads are estimated.
@@ -18,26 +20,24 @@ UNPAIRED_SPREAD = {"image": 0.15, "vector": 0.5, "mixed": 0.5}
 LEARNT_SPREAD = 1.0
 
 
-def fit_scaling(scaling: Scaling, data: Supervision, rows: Rows, side: str) -> Scaling:
-    scaling.fit(data.samples[side], rows.marginal("source" if side == "guide" else side))
-    return scaling
-
-
 def create_translator(
-    recipe: Recipe, data: Supervision, seed: int, device: torch.device
+    recipe: Recipe,
+    data: Supervision,
+    seed: int,
+    device: torch.device,
+    estimates: Estimates | None = None,
 ) -> Translator:
     task, windows = data.task, plan_windows(data.task, recipe.crop)
-    # A pairs-only control must owe nothing to unpaired rows, not even its scaling.
-    rows = data.train.pairs_only() if recipe.pairs_only else data.train
+    estimates, rows = estimates or Estimates(), recipe.sees(data)
     with torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
         torch.default_generator.manual_seed(seed)
         codecs = recipe.codecs.create(task, windows)
         for side, codec in codecs.items():
             fit_scaling(codec.to(device).scaling, data, rows, side)
         feed = Feed(data, codecs, windows, flip=False)
-        ways = [way for way in Direction if recipe.directions in ("both", way.label)]
-        fits = {way: _fit_link(recipe, feed, way, device) for way in ways}
-        links = {way.end: link for way, (_, link) in fits.items()}
+        anchored = [way for way in recipe.ways if way.end not in estimates.fitted]
+        fits = {way: _fit_link(recipe, feed, way, device) for way in anchored}
+        links = {way.end: fits[way][1] if way in fits else Link() for way in recipe.ways}
         parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
         blueprint = Blueprint(
             task,
@@ -50,8 +50,16 @@ def create_translator(
             windows,
             recipe.overview,
             recipe.crop is None,
+            recipe.bounds,
+            recipe.output,
         )
-        translator = Translator(blueprint, codecs)
+        translator = Translator(blueprint, codecs, estimates.fitted)
+    for side in links:
+        if (bounds := codecs[side].scaling.bounds) is not None:
+            ends = estimates.open_ends.get(side, (False, False))
+            bounds.copy_(
+                torch.from_numpy(fit_bounds(data.samples[side], rows.marginal(side), ends))
+            )
     for way, (anchor, _) in fits.items():
         translator.bridge(way).anchor = anchor
     return translator.to(device)

@@ -1,6 +1,7 @@
 """The one trainer. It sums a recipe's terms, and knows nothing of methods."""
 
 import copy
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -17,18 +18,22 @@ from bridgecore.devices import has_fast_bf16, room_for_data
 from bridgecore.errors import BridgecoreError
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Feed
+from bridgecore.optimiser import Optimiser
 from bridgecore.training.collapse import diversity, warning
-from bridgecore.training.optimiser import Optimiser
+from bridgecore.training.estimating import Estimates, fit_estimates
 from bridgecore.training.pacing import Pacer, paced
 from bridgecore.training.recipe import PRETRAINING, Recipe
 from bridgecore.training.setup import create_translator
 from bridgecore.training.speckling import fit_speckle
-from bridgecore.training.validation import Validator, improves
+from bridgecore.training.validation import FEWEST_TO_JUDGE, Validator, clearly_improves, improves
 
 #: A loss this many times its first value has diverged, even while it is finite.
 DIVERGED = 1e3
 #: Choosing the step count may cost this share of the training.
 PACING_SHARE = 0.08
+#: A validation score has gained once it has fallen by this share.
+GAIN = 0.003
+ESTIMATE_VALIDATION = 20
 
 
 @dataclass
@@ -44,6 +49,12 @@ class Progress:
     #: Per direction, the validation score of the best model so far, and its step.
     best_scores: dict[str, float] = field(default_factory=dict)
     best_steps: dict[str, int] = field(default_factory=dict)
+    #: The step at which validation last gained enough to go on, and the best scores then.
+    gained_at: int = 0
+    gained_scores: dict[str, float] = field(default_factory=dict)
+    #: If training ended before its budget did, the step at which it began to wind down, and the
+    #: share that was spent then.
+    winding: tuple[float, ...] = ()
     #: The default sampling steps, if validation chose them.
     sampling_steps: int | None = None
     #: What the recipe decided from the data, and why.
@@ -53,14 +64,23 @@ class Progress:
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, data: Supervision, seed: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: Supervision,
+        seed: int,
+        device: torch.device,
+        estimates: Estimates | None = None,
+    ) -> None:
         self.recipe, self.seed, self.device = recipe, seed, device
-        self.translator = create_translator(recipe, data, seed, device)
+        self.estimates = estimates or fit_estimates(recipe, data, seed)
+        self.translator = create_translator(recipe, data, seed, device, self.estimates)
         self.average = copy.deepcopy(self.translator).eval().requires_grad_(False)
         #: Per direction, the average as it stood at its best validation.
         self.best = copy.deepcopy(self.average)
         codecs = {side: self.translator.codec(side) for side in data.task.domains}
         self.feed = Feed(data, codecs, self.translator.blueprint.windows, recipe.flip)
+        self.feed.held_out = self.estimates.held_out
         self.feed.settle_on(device, room_for_data(device))
         self.validator = Validator(self.feed, self.translator)
         self.bf16 = recipe.precision == "auto" and has_fast_bf16(device)
@@ -68,14 +88,25 @@ class Trainer:
         self.optimiser = Optimiser(self.translator, recipe.optimiser, dtype)
         self.memory: dict[str, Tensor] = {}
         self._cache: dict[Hashable, Any] = {}
-        self.progress = Progress()
+        self.progress = Progress(notes=dict(self.estimates.notes))
         self._weights = [list[Tensor](m.parameters()) for m in (self.average, self.translator)]
         self._losses: dict[str, list[Tensor]] = {}
         self._terms = {phase: recipe.terms_in(phase) for phase in (PRETRAINING, *recipe.phases)}
 
     @property
     def validation_cost(self) -> float:
-        return self._in_steps(self.validator.evaluations)
+        """In steps. Around an estimate, a small batch takes about as long as a large one."""
+        cost = self._in_steps(self.validator.evaluations)
+        return min(cost, ESTIMATE_VALIDATION) if self.recipe.estimate else cost
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether more training would gain nothing, as far as validation can tell."""
+        progress, patience = self.progress, self.recipe.patience
+        if self.recipe.estimate and len(self.feed.data.validation.pairs) < FEWEST_TO_JUDGE:
+            return bool(patience)  # no trained bridge could be shown to beat the untrained one
+        stale = progress.step - progress.gained_at >= max(patience, progress.step / 2)
+        return bool(patience and stale and progress.validated_at == progress.step)
 
     def _in_steps(self, evaluations: int) -> float:
         """A training sample costs about three evaluations."""
@@ -144,12 +175,21 @@ class Trainer:
             self.memory[f"validation.{way.end}"] = scores[way]
             self.progress.best_scores[way.label] = float(scores[way].mean())
             self._keep(way)
+        self._note_gains()
         if better or not scores:
             self.progress.notes.pop("collapse", None)
             self.progress.notes |= warning(diversities)
         values = {f"validation/{way.label}": float(each.mean()) for way, each in scores.items()}
         if values := values | {f"diversity/{side}": share for side, share in diversities.items()}:
             self._record(values)
+
+    def _note_gains(self) -> None:
+        progress = self.progress
+        marks = progress.gained_scores
+        if any(
+            s < (1 - GAIN) * marks.get(way, math.inf) for way, s in progress.best_scores.items()
+        ):
+            progress.gained_at, progress.gained_scores = progress.step, dict(progress.best_scores)
 
     def _improved(self, scores: dict[Direction, Tensor]) -> list[Direction]:
         """Bridges that share weights are kept together: on both scores if they share a trunk, and
@@ -158,7 +198,10 @@ class Trainer:
         def improved(*ways: Direction) -> bool:
             new = torch.cat([scores[way] for way in ways])
             old = [self.memory[key] for w in ways if (key := f"validation.{w.end}") in self.memory]
-            return bool(new.isfinite().all()) and (not old or improves(new, torch.cat(old)))
+            # Around an estimate the untrained bridge is sound, and luck must not replace it.
+            untrained = self.recipe.estimate and not self.progress.best_steps.get(ways[0].label)
+            judge = clearly_improves if untrained else improves
+            return bool(new.isfinite().all()) and (not old or judge(new, torch.cat(old)))
 
         ways = list(scores)
         if ways and (self.recipe.network.joint or self.recipe.codecs.learnt):
@@ -191,10 +234,11 @@ class Trainer:
                 setattr(module, name, torch.compile(getattr(module, name), dynamic=False))
 
     def settle(self) -> None:
-        """Make `best` ready to save. Where nothing was validated, it is the latest average."""
+        """Make `best` ready to save. Where nothing was validated, it is the latest average, or
+        around an estimate the untrained bridge."""
         self._set_steps()
         for way in self.translator.directions:
-            if way.label not in self.progress.best_scores:
+            if way.label not in self.progress.best_scores and not self.recipe.estimate:
                 self._keep(way)
 
     def tensors(self) -> dict[str, Tensor]:
@@ -226,6 +270,9 @@ class Trainer:
         self.best.bridge(direction).load_state_dict(self.average.bridge(direction).state_dict())
         self.best.codecs.load_state_dict(self.average.codecs.state_dict())
         self.progress.best_steps[direction.label] = self.progress.step
+        if self.recipe.estimate and self.progress.step:
+            share = self.validator.correction(self.best, direction)
+            self.best.bridge(direction).get_buffer("correction").fill_(share)
 
     def _record(self, values: dict[str, float]) -> None:
         now = {"step": self.progress.step, "seconds": round(self.progress.seconds, 2)}

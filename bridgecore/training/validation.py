@@ -8,27 +8,28 @@ and real samples. The first term fails a model that ignores its input, and the s
 copies it. Neither can tell whether the correspondence is the true one.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
-from bridgecore.codecs.scaling import Scaling
+from bridgecore.codecs.scaling import Scaling, fit_scaling
 from bridgecore.data.domains import SIDES, Direction
-from bridgecore.metrics.errors import energy_score, rms
+from bridgecore.estimates.cells import nearest
+from bridgecore.metrics.errors import energy_score, mse, rms
 from bridgecore.metrics.shape import iou
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
-from bridgecore.objectives.cells import nearest
-from bridgecore.objectives.feed import Feed, as_points
+from bridgecore.objectives.feed import PROBE_MOST, Feed, as_points
 from bridgecore.objectives.fusion import Fusion
 from bridgecore.training.pacing import paced
-from bridgecore.training.setup import fit_scaling
 
 #: Validation must stay a small part of a short run, so it takes this many values a side at most,
 #: and this many sampling steps.
 MOST_VALUES = 2**21
 MOST_STEPS = 16
 REFERENCE_ROWS = 10_000
+FEWEST_TO_JUDGE, FEWEST_FOR_CORRECTION = 5, 50
 #: Over a whole picture, the score cannot tell varied detail from leftover noise. With full credit
 #: for variety, a barely trained, grainy model would tie with a clean one.
 VARIETY = {"vector": 1.0, "image": 0.5, "mixed": 0.5}
@@ -45,11 +46,19 @@ def improves(new: Tensor, old: Tensor) -> bool:
     return bool(change.mean() < 0 or (majority and change.mean() < 3 * change.std() / root))
 
 
+def clearly_improves(new: Tensor, old: Tensor, errors: float = 2) -> bool:
+    """Whether the mean score fell by this many standard errors, over enough samples to tell."""
+    change = new - old
+    return len(new) >= FEWEST_TO_JUDGE and bool(
+        change.mean() < -errors * change.std() / len(new) ** 0.5
+    )
+
+
 class Validator:
     def __init__(self, feed: Feed, translator: Translator) -> None:
         data, solver = feed.data, translator.blueprint.solver
         solver = paced(solver, MOST_STEPS) if solver.steps > MOST_STEPS else solver
-        self.solver, self.variety = solver, VARIETY[data.task.kind]
+        self.feed, self.solver, self.variety = feed, solver, VARIETY[data.task.kind]
         # Recipes scale the data differently, but their scores must share a unit.
         self.units: dict[str, Tensor | float] = {}
         for side in SIDES:
@@ -61,13 +70,15 @@ class Validator:
             unit = (own / common.scale.to(own)).nan_to_num(0, 0).float()
             self.units[side] = 1.0 if codec.frozen else unit.view(-1, *[1] * len(codec.domain.size))
         self.batches, self.references, held_out = {}, {}, data.validation
+        self._inputs: dict[Direction, Given] = {}
         self.distinct = {
             side: len(held_out.pairs) or len(held_out.unpaired[side]) for side in SIDES
         }
         if len(data.validation.pairs):
-            self.batches = dict.fromkeys(
-                SIDES, feed.probe(data.validation.pairs, None, MOST_VALUES)
-            )
+            pairs = data.validation.pairs
+            if translator.estimates:  # a gain in shape alone is small, and takes more draws to show
+                pairs = np.tile(pairs, (max(1, PROBE_MOST // len(pairs)), 1))
+            self.batches = dict.fromkeys(SIDES, feed.probe(pairs, None, MOST_VALUES))
         elif all(map(len, data.validation.unpaired.values())) and "guide" not in data.samples:
             for side in SIDES:
                 self.batches[side] = feed.probe(
@@ -101,7 +112,7 @@ class Validator:
             outputs = sample(direction, self.batches[direction.start].given(direction))
             mismatch = self._chamfer(as_points(outputs), as_points(truth), direction.end)
         else:
-            given, mismatch = batch.given(direction), 0.0
+            given, mismatch = self._given(translator, direction), 0.0
         draws = [sample(direction, given) * unit for _ in range(2)]
         distance = _jaccard if translator.codec(direction.end).domain.kind == "voxels" else rms
         scores = (
@@ -110,6 +121,25 @@ class Validator:
         # A probe repeats its samples if they are few.
         count = min(len(scores), self.distinct[direction.end])
         return scores[: len(scores) // count * count].view(-1, count).mean(0)
+
+    @torch.no_grad()
+    def correction(self, translator: Translator, direction: Direction) -> float:
+        """The share of the bridge's correction that the mean should take: the best one for the
+        validation pairs, if it clearly helps them."""
+        given, count = self._given(translator, direction), self.distinct[direction.end]
+        if count < FEWEST_FOR_CORRECTION or given.guess is None:
+            return 0.0
+        errors = (self.batches[direction.end].sides[direction.end] - given.guess[:, :-1])[:count]
+        offered = translator.correction(direction, given)[:count]
+        share = ((errors * offered).sum() / offered.square().sum()).nan_to_num(0).clamp(0, 1)
+        before, after = (mse(errors, each * offered) for each in (0, share))
+        return float(share) * clearly_improves(after, before, 3)
+
+    def _given(self, translator: Translator, direction: Direction) -> Given:
+        if direction not in self._inputs:
+            batch = self.batches[direction.end]
+            self._inputs[direction] = self.feed.guessed(translator, direction, batch)
+        return self._inputs[direction]
 
     def _chamfer(self, outputs: Tensor, held_out: Tensor, side: str) -> float:
         with torch.autocast(outputs.device.type, enabled=False):

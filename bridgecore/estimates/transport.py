@@ -3,9 +3,11 @@
 Costs are mean squared differences of standardised features, so the constants need no scaling.
 """
 
+import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
-from bridgecore.objectives.cells import Cells, distances
+from bridgecore.estimates.cells import Cells, distances
 
 BLUR = 0.02
 ITERATIONS = 20
@@ -33,6 +35,18 @@ def sinkhorn(cost: Tensor, rows: Tensor, columns: Tensor, blur: float, penalty: 
     return kernel.mul_(u[:, None]).mul_(v)
 
 
+def balanced_plan(cost: Tensor, blur: float) -> Tensor:
+    """A rough entropic plan between equal masses, as each row's shares. It uses `cost` up.
+
+    Alignment needs hundreds of small plans, and gains nothing from more than five iterations.
+    """
+    kernel = cost.sub_(cost.amin(1, keepdim=True)).div_(-blur).clamp_(min=-30).exp_()
+    columns = kernel.new_ones(kernel.shape[1])
+    for _ in range(5):
+        columns = 1 / ((kernel @ columns).reciprocal_() @ kernel)
+    return kernel.mul_(columns).div_(kernel.sum(1, keepdim=True))
+
+
 def guess_cost(first: Tensor, second: Tensor, to_second: Tensor, to_first: Tensor) -> Tensor:
     """The squared error of each side's guess of its partner, for every possible pair."""
     return distances(to_second, second).add_(distances(first, to_first))
@@ -55,9 +69,9 @@ def _vouched(cells: Cells, ends: Tensor) -> Tensor:
     another pair is clearly nearer to them."""
     gaps = distances(ends, cells.centres)
     near = (gaps <= cells.radius).float().scatter_(1, gaps.argmin(1, keepdim=True), 1)
-    adjacent = cells.adjacent(cells.radius).float()
+    adjacent = csr_array(cells.adjacent(cells.radius).numpy(), dtype="float32")
     for _ in range(HOPS):
-        near = near @ adjacent + near
+        near += torch.from_numpy(near.numpy() @ adjacent)
     return ((near > 0) & (gaps <= gaps.amin(0) + cells.radius / 2)).float()
 
 

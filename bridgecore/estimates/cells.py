@@ -25,13 +25,13 @@ def nearest(points: Tensor, others: Tensor) -> Tensor:
     )
 
 
-def principal_axes(points: Tensor, count: int) -> Tensor:
+def principal_axes(points: Tensor, count: int, turns: int = 4) -> Tensor:
     """(D, count) orthonormal directions that hold most of the points' squared length."""
     generator = torch.Generator().manual_seed(0)
     axes = torch.randn(points.shape[1], min(count + 8, *points.shape), generator=generator).to(
         points
     )
-    for _ in range(4):  # subspace iteration; torch's own draws from the global generator
+    for _ in range(turns):  # subspace iteration; torch's own draws from the global generator
         axes = torch.linalg.qr(points.T @ (points @ axes)).Q
     turn: Tensor = torch.linalg.svd(points @ axes, full_matrices=False).Vh
     return (axes @ turn.T)[:, :count]

@@ -1,0 +1,140 @@
+"""The distribution of an estimate's held-out errors, and the space in which its bridge runs.
+
+An error is scale(guess) × q(g): a scale per row and column, and each column's quantile function
+of a standard normal g. The bridge draws g's whitened principal components. An untrained bridge
+draws them standard normal, which already gives the errors' size, shape and correlation. Training
+adds what that lacks: modes, and further dependence on the source.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bridgecore.estimates.cells import principal_axes
+from bridgecore.estimates.predictors import NEAR
+from bridgecore.estimates.storage import Stored
+
+#: Quantiles are kept at this many evenly spaced values of g, up to ± this.
+KNOTS, REACH = 129, 3.6
+#: Components beyond these are drawn as independent noise in each column.
+MOST_COMPONENTS = 128
+#: How many pairs it takes to move a slope half way from 0, and a column's own slopes and
+#: quantiles half way from those of all columns.
+SHARED_PRIOR, OWN_PRIOR = 15, 150
+_POOLED = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Scales(Stored, name="scales"):
+    """The size of the errors, log-linear in the `_cues` of a guess."""
+
+    centre: Tensor
+    gain: Tensor
+    #: (cues, D) each.
+    means: Tensor
+    slopes: Tensor
+    level: Tensor
+
+    def __call__(self, guesses: Tensor) -> Tensor:
+        cues = _cues(guesses, self.centre, self.gain)
+        terms = (s * (c - m) for c, m, s in zip(cues, self.means, self.slopes, strict=True))
+        return self.level * sum(terms, torch.zeros_like(self.level)).clamp(-3, 3).exp()
+
+
+def _cues(guesses: Tensor, centre: Tensor, gain: Tensor) -> list[Tensor]:
+    """Per value, the estimate and its distance from the usual. Per row, the same distance, and
+    how far the nearest pair is."""
+    value = ((guesses[:, :-1] - centre) * gain).asinh()
+    unusual = (value.square().mean(1, keepdim=True) + 0.1).log()
+    return [value, value.abs(), unusual, (guesses[:, -1:] + 100 * NEAR).log()]
+
+
+def _fit_scales(guesses: Tensor, errors: Tensor) -> Scales:
+    """A gamma regression of |error|, by damped Fisher scoring."""
+    count, sizes = len(errors), errors.abs()
+    centre, gain = guesses[:, :-1].mean(0), 1 / (guesses[:, :-1].std(0) + sizes.mean(0) + 1e-6)
+    cues = _cues(guesses, centre, gain)
+    means = [cue.mean(0) for cue in cues]
+    units = [(cue - mean).std() + 0.02 for cue, mean in zip(cues, means, strict=True)]
+    cues = [(cue - mean) / unit for cue, mean, unit in zip(cues, means, units, strict=True)]
+    shared, own = torch.zeros(len(cues), 1), torch.zeros(len(cues), errors.shape[1])
+    for turn in range(9):
+        logs = sum((s * c for s, c in zip(shared + own, cues, strict=True)), torch.zeros(1))
+        ratios = sizes / logs.clamp_(-3, 3).exp_()
+        level = ratios.mean(0) + 1e-6
+        if turn < 8:
+            # Capped, so that one wild error does not decide a slope.
+            misses = ratios.div_(level).clamp_(max=6)
+            misses -= misses.mean(0)
+            pulls = torch.stack([(cue * misses).sum(0) for cue in cues])
+            common = pulls.mean(1, keepdim=True)
+            shared += 0.5 * (common - SHARED_PRIOR * shared) / (count + SHARED_PRIOR)
+            own += 0.3 * (pulls - common - OWN_PRIOR * own) / (count + OWN_PRIOR)
+    slopes = (shared + own) / torch.stack(units)[:, None]
+    return Scales(centre, gain, torch.stack([m.expand_as(level) for m in means]), slopes, level)
+
+
+@dataclass(frozen=True, eq=False)
+class Errors(Stored, name="errors"):
+    scales: Scales
+    #: (D, KNOTS), rising.
+    quantiles: Tensor
+    #: g → latents (D, components), and back. `rest` (D) is the deviation that they leave out.
+    whiten: Tensor
+    colour: Tensor
+    rest: Tensor
+
+    def encode(self, guesses: Tensor, targets: Tensor) -> Tensor:
+        """The latents of true targets."""
+        scaled = (targets - guesses[:, :-1]) / self.scales(guesses)
+        return _normal(scaled, self.quantiles) @ self.whiten
+
+    def decode(self, guesses: Tensor, latents: Tensor, noise: Tensor) -> Tensor:
+        """Errors from latents, and from standard noise of the targets' shape."""
+        with torch.autocast(latents.device.type, enabled=False):
+            normal = torch.addmm(self.rest * noise, latents, self.colour)
+        place = ((normal / REACH + 1) * (KNOTS - 1) / 2).clamp(0, KNOTS - 1)
+        knot = place.floor().clamp(max=KNOTS - 2)
+        index = knot.long() + KNOTS * torch.arange(len(self.quantiles), device=knot.device)
+        table = self.quantiles.flatten()
+        low, high = table[index], table[index + 1]
+        return self.scales(guesses) * (low + (high - low) * (place - knot))
+
+
+def fit_errors(guesses: Tensor, targets: Tensor) -> Errors:
+    """From held-out guesses (P, D + 1) and their targets (P, D)."""
+    errors, count = targets - guesses[:, :-1], len(targets)
+    scales = _fit_scales(guesses, errors)
+    scaled = errors / scales(guesses)
+    # Each error as the others' level would have scaled it, since new errors did not set the level.
+    others = (count - scaled.abs()) / (count - 1)
+    scaled /= others.clamp_(min=0.3)
+    shares = torch.special.ndtr(torch.linspace(-REACH, REACH, KNOTS)).numpy()
+    varied = scaled[:, scales.level > 1e-5] if (scales.level > 1e-5).any() else scaled
+    pooled, own = (
+        torch.from_numpy(np.quantile(values.numpy(), shares, axis=0, method="weibull")).float().T
+        for values in (varied[: _POOLED // varied.shape[1]].reshape(-1, 1), scaled)
+    )
+    quantiles = torch.lerp(pooled, own, count / (count + OWN_PRIOR))
+    quantiles = (quantiles + 1e-3 * torch.linspace(-1, 1, KNOTS)).contiguous()
+    normal = _normal(scaled, quantiles)
+    sizes = normal.square().mean(0).sqrt().clamp(min=0.1)
+    normal /= sizes
+    axes = principal_axes(normal, MOST_COMPONENTS, 2)
+    roots = (normal @ axes).square().mean(0).sqrt()
+    kept = max(1, int((roots > 0.02).sum()))
+    axes, roots = axes[:, :kept], roots[:kept].clamp(min=0.02)
+    colour = (axes * roots).T
+    rest = (1 - colour.square().sum(0)).clamp(min=0).sqrt()
+    return Errors(scales, quantiles, axes / roots / sizes[:, None], colour, rest)
+
+
+def _normal(scaled: Tensor, quantiles: Tensor) -> Tensor:
+    """The g at which each column's quantiles take these values."""
+    values = scaled.T.contiguous()
+    knot = (torch.searchsorted(quantiles, values, out_int32=True) - 1).clamp_(0, KNOTS - 2).long()
+    low, high = quantiles.gather(1, knot), quantiles[:, 1:].gather(1, knot)
+    place = knot + ((values - low) / (high - low).clamp_(min=1e-9)).clamp_(0, 1)
+    return (place.T * (2 / (KNOTS - 1)) - 1) * REACH

@@ -1,0 +1,61 @@
+"""One direction's fitted estimate, as a model holds it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bridgecore.estimates.errors import Errors
+from bridgecore.estimates.predictors import Predictor
+from bridgecore.estimates.storage import Stored
+
+#: Rows that pass through the predictors at once. Their distances then stay in a CPU's cache.
+BLOCK = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate(Stored, name="estimate"):
+    predictor: Predictor
+    #: The mean squared distance to the nearest pair's source.
+    remoteness: Predictor
+    errors: Errors
+    #: The bridge's network reads a source's leading principal components, and a guess's. Fewer
+    #: pairs get fewer, which it is slower to memorise.
+    summary: Predictor
+    axes: Tensor
+    bias: Tensor
+
+    @property
+    def ports(self) -> tuple[int, int]:
+        """The lengths of a context and of a latent."""
+        return len(self.bias), len(self.errors.colour)
+
+    def guess(self, inputs: Tensor) -> Tensor:
+        """(B, D + 1): the estimate of each target, and then its source's remoteness."""
+        with torch.autocast(inputs.device.type, enabled=False):
+            blocks = inputs.split(BLOCK)
+            return torch.cat(
+                [torch.cat([self.predictor(x), self.remoteness(x)], 1) for x in blocks]
+            )
+
+    def context(self, inputs: Tensor, guesses: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, enabled=False):
+            both = torch.cat([self.summary(inputs), guesses @ self.axes], 1)
+            return (both + self.bias).clamp(-5, 5)
+
+
+class HeldOut(NamedTuple):
+    """For the pairs that an estimate was fitted to, the guesses of fits that did not see them."""
+
+    #: (P) the pairs' rows on the input side, rising, and (P, D + 1).
+    rows: Tensor
+    guesses: Tensor
+
+    def guess(self, estimate: Estimate, rows: Tensor, inputs: Tensor) -> Tensor:
+        """A guess for each of these rows that owes nothing to its target."""
+        at = torch.searchsorted(self.rows, rows.contiguous()).clamp(max=len(self.rows) - 1)
+        guesses, new = self.guesses[at].to(inputs.device), self.rows[at] != rows
+        if new.any():
+            guesses[new] = estimate.guess(inputs[new])
+        return guesses

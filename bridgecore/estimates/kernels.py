@@ -1,0 +1,125 @@
+"""Candidates that trust nearby pairs: kernel ridge, neighbours, and the sources' graph."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from bridgecore.estimates.candidates import Candidate, Fit, Problem
+from bridgecore.estimates.cells import distances
+from bridgecore.estimates.linear import held_out_means
+from bridgecore.estimates.predictors import NEAR, Affine, Interpolation, Similarity
+from bridgecore.estimates.ridge import ridge
+from bridgecore.estimates.views import BALANCED, NATIVE, STANDARD, View
+
+LANDMARKS = 1024
+#: A kernel's scale and sharpness are chosen on this many pairs.
+TRIAL_PAIRS = 300
+SHARPNESS = (0.25, 1.0, 4.0)
+MOST_NEIGHBOURS = 8192
+
+
+def typical_distance(points: Tensor) -> float:
+    return float(distances(points[:256], points[:256]).median()) + NEAR
+
+
+def others_nearest(points: Tensor, groups: Tensor, most: int, count: int) -> tuple[Tensor, Tensor]:
+    """For each point, the distances and rows of the nearest among the first `most` that are of
+    another group. Where there are too few, the rest are infinitely far."""
+    found = []
+    for part, own in zip(points.split(512), groups.split(512), strict=True):
+        gaps = distances(part, points[:most]).masked_fill_(own[:, None] == groups[:most], torch.inf)
+        found.append(gaps.topk(min(count, gaps.shape[1]), largest=False))
+    gaps, rows = map(torch.cat, zip(*found, strict=True))
+    return gaps, rows
+
+
+@dataclass(frozen=True)
+class Kernel(Candidate, name="kernel"):
+    """Gaussian kernel ridge regression, on Nyström's features."""
+
+    title = "kernels"
+    fewest = 12
+    on_unpaired = True
+
+    def fits(self, problem: Problem) -> Iterator[Fit]:
+        views = [problem.source.view(scale) for scale in (STANDARD, BALANCED, NATIVE)]
+        wanted = problem.codes.paired[:TRIAL_PAIRS]
+
+        def error(choice: tuple[View, float]) -> float:
+            return float((_kernel(problem, *choice, TRIAL_PAIRS).held_out - wanted).square().sum())
+
+        view, sharpness = min(product(views, SHARPNESS), key=error)
+        # More pairs can afford a sharper kernel than the trial could.
+        growth = min(2, max(1, len(problem) / TRIAL_PAIRS) ** 0.3)
+        yield _kernel(problem, view, sharpness * growth, len(problem))
+
+
+def _kernel(problem: Problem, view: View, sharpness: float, count: int) -> Fit:
+    points, codes = view.paired[:count], problem.codes
+    landmarks = points[:LANDMARKS].clone()
+    kernel = Similarity(view.predictor, landmarks, sharpness / typical_distance(points), 0.1)
+    gram = kernel.of(landmarks).double()
+    gram.diagonal().add_(1e-3)
+    eye = torch.eye(len(gram)).double()
+    whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(gram).T, eye, upper=True).float()
+    features = kernel.of(points) @ whiten
+    # With few more pairs than features, leverages near 1 need the precision.
+    features = features.double() if len(points) < 2 * len(landmarks) else features
+    groups = problem.groups[:count]
+    groups = groups if groups.min() < groups.max() else torch.arange(len(groups))
+    axes, loads, bias, held_out = ridge(features, codes.paired[:count], groups)
+    return codes.fit(Affine(kernel, whiten @ (axes @ loads), bias), held_out)
+
+
+@dataclass(frozen=True)
+class Neighbours(Candidate, name="neighbours"):
+    """The nearest pairs' targets, fading to the mean where none is near."""
+
+    title = "neighbours"
+    fewest = 12
+
+    def fits(self, problem: Problem) -> Iterator[Fit]:
+        codes, view = problem.codes, problem.source.view(BALANCED)
+        points, values = (each[:MOST_NEIGHBOURS].clone() for each in (view.paired, codes.paired))
+        gaps, rows = others_nearest(view.paired, problem.groups, MOST_NEIGHBOURS, 33)
+        # The largest group has the fewest others.
+        available = int(gaps.isfinite().sum(1).min())
+        if not available:
+            return
+        gaps, rows = gaps[:, :available], rows[:, :available]
+        reaches = [0.0, *(gaps[:, 0] + NEAR).quantile(torch.tensor([0.2, 0.5, 0.85])).mul(1.3)]
+        options = [
+            Interpolation(view.predictor, points, values, count, power, float(reach))
+            for count, power in ((32, 0.5), (32, 2), (8, 1), (8, 4))
+            for reach in reaches
+        ]
+
+        means = held_out_means(codes.paired, problem.groups)
+
+        def held_out(option: Interpolation, part: slice) -> Tensor:
+            # The mean that it fades to must not hold the pair's own target either.
+            faded = 1 - option.trust(gaps[part])
+            return option.among(gaps[part], rows[part]) + faded * means[part]
+
+        parts = [slice(start, start + 1024) for start in range(0, len(problem), 1024)]
+        best = min(options, key=lambda o: float(held_out(o, parts[0]).dist(codes.paired[parts[0]])))
+        yield codes.fit(best, torch.cat([held_out(best, part) for part in parts]))
+
+
+@dataclass(frozen=True)
+class Graph(Candidate, name="graph"):
+    """Ridge regression on the diffusion coordinates of all sources, paired or not."""
+
+    title = "the sources' graph"
+    on_pairs, on_unpaired = False, True
+
+    def fits(self, problem: Problem) -> Iterator[Fit]:
+        if problem.has_unpaired(problem.source):
+            view, codes = problem.source.diffusion(BALANCED), problem.codes
+            intercept = not problem.has_unpaired(problem.target)
+            found = ridge(view.paired.double(), codes.paired, problem.groups, intercept)
+            predictor = Affine(view.predictor, found.axes @ found.loads, found.bias)
+            yield codes.fit(predictor, found.held_out)

@@ -1,0 +1,82 @@
+"""Fits a recipe's estimates before its bridges train, and keeps them in the checkpoint."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from bridgecore import ranks
+from bridgecore.data.domains import SIDES
+from bridgecore.data.supervision import Supervision
+from bridgecore.estimates.candidates import Problem
+from bridgecore.estimates.estimate import Estimate, HeldOut
+from bridgecore.estimates.fitting import fit_estimate
+from bridgecore.estimates.sampling import Inputs
+from bridgecore.estimates.storage import pack, unpack
+from bridgecore.training.recipe import Recipe
+
+#: The share of a time budget by which the first direction's estimate should be fitted, and the
+#: share for all. The rest is the bridges'.
+FIRST_SHARE, SHARE = 0.45, 0.7
+
+
+@dataclass
+class Estimates:
+    """All by the side that a direction ends at."""
+
+    fitted: dict[str, Estimate] = field(default_factory=dict)
+    held_out: dict[str, HeldOut] = field(default_factory=dict)
+    open_ends: dict[str, tuple[bool, bool]] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        header, tensors = {}, dict[str, Tensor]()
+        for side, estimate in self.fitted.items():
+            records, own = pack(estimate, f"estimate.{side}.")
+            header[side] = {"parts": records, "open_ends": self.open_ends[side]}
+            tensors |= own
+            tensors |= {f"held_out.{side}.{k}": v for k, v in self.held_out[side]._asdict().items()}
+        return header, tensors
+
+    @classmethod
+    def unpack(cls, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> Self:
+        found = cls()
+        for side, entry in header.items():
+            found.fitted[side] = unpack(entry["parts"], tensors)
+            found.held_out[side] = HeldOut(
+                *(tensors[f"held_out.{side}.{k}"] for k in HeldOut._fields)
+            )
+            found.open_ends[side] = tuple(entry["open_ends"])
+        return found
+
+
+def fit_estimates(
+    recipe: Recipe,
+    data: Supervision,
+    seed: int,
+    steps: int | None = None,
+    span: tuple[float, float] | None = None,
+) -> Estimates:
+    """`steps` is a budget of steps. `span` is one of time: its start on the monotonic clock, and
+    its seconds."""
+    found, ways = Estimates(), recipe.ways
+    if not (settings := recipe.estimate):
+        return found
+    inputs = Inputs(data, settings)
+
+    def late() -> bool:
+        share = SHARE if len(found.fitted) == len(ways) - 1 else FIRST_SHARE
+        return bool(span and ranks.agreed(time.monotonic() > span[0] + share * span[1])[0])
+
+    for way in ways:
+        problem = replace(inputs.problem(way), seed=seed, steps=steps or Problem.steps, late=late)
+        fitted = fit_estimate(problem, settings.candidates)
+        starts = torch.from_numpy(inputs.pairs(way)[:, SIDES.index(way.start)])
+        rows, order = starts.sort(stable=True)
+        found.fitted[way.end], found.open_ends[way.end] = fitted.estimate, fitted.open_ends
+        found.held_out[way.end] = HeldOut(rows, fitted.guesses[order])
+        found.notes[f"estimate.{way.label}"] = f"{way.label}: {fitted.note}"
+    return found
