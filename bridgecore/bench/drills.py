@@ -21,11 +21,13 @@ from bridgecore.data.synthetic import Synthetic
 from bridgecore.devices import pick_device
 from bridgecore.evaluation.benchmark import Benchmark
 from bridgecore.metrics.distribution import content_accuracy
+from bridgecore.model.model import FILE
 from bridgecore.recipes import resolve
 from bridgecore.training.runs import Request, read_progress
 from bridgecore.training.trainer import Trainer
 
 ACCURACY = 0.95
+SCALES = ((10_000, 16), (100_000, 16), (1_000_000, 16), (2000, 1638), (2000, 16_384))
 #: Budgets that we try in turn. torchcfm gets twice the one that succeeds, at each batch size.
 BUDGETS, BATCHES = (4, 6, 9, 14, 20, 30), (64, 256, 1024)
 
@@ -133,3 +135,21 @@ def streaming(folder: Path) -> Iterator[Row]:
             f"train on a store of {gigabytes:.1f} GB",
             command("train", "noise.h5", *flags, folder=folder),
         )
+
+
+def scaling(folder: Path) -> Iterator[Row]:
+    """Vectors at ten times the rows, and the features: half are pairs, of a smooth noisy map."""
+    for rows, width in SCALES:
+        rng = np.random.default_rng(0)
+        causes = rng.standard_normal((rows, 8), np.float32)
+        for side in SIDES:
+            values = np.tanh(causes @ rng.standard_normal((8, width), np.float32) / 2)
+            np.save(folder / f"{side}.npy", values + rng.standard_normal(values.shape, "f4") / 10)
+        name, data = f"{rows}x{width}", folder / "scale.h5"
+        api.prepare(folder / "source.npy", folder / "target.npy", pairs="rows", out=data)
+        size = f"{rows:,} rows of {width:,} features"
+        timing = command("train", data, f"--out={name}", "--rho=0.5", "--steps=1000", folder=folder)
+        megabytes = (folder / name / FILE).stat().st_size / 1e6
+        yield Row(f"train on {size}", timing, note=f"the model takes {megabytes:.0f} MB")
+        flags = ["source.npy", "--out=out.npy"]
+        yield Row(f"translate {size}", command("translate", name, *flags, folder=folder))

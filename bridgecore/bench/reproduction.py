@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bridgecore.bench import sdb_tables as tables
 from bridgecore.bench.drills import step_seconds
 from bridgecore.bench.sdb_tables import Row
+from bridgecore.bench.tables import markdown
 from bridgecore.data.store import open_store, write_store
 from bridgecore.data.supervision import reveal
 from bridgecore.data.synthetic import Synthetic
@@ -125,16 +126,16 @@ class _Study:
                 f" {median(o.lineage['seconds'] for o in outcomes):.0f} s at the median"
                 f" ({first.lineage['hardware']}).",
                 "## Table 1: the terms, on 6 classes",
-                _markdown(["ρ", "Objective", *titles, f"Accuracy at {MANY_STEPS} steps"], table_1),
+                markdown(["ρ", "Objective", *titles, f"Accuracy at {MANY_STEPS} steps"], table_1),
                 "## Figures 3 and 6: pairs and classes",
                 f"![Each metric against ρ, for each number of classes]({FIGURE})",
-                _markdown(["Classes", "ρ", *accuracy, "Identity"], sweep),
+                markdown(["Classes", "ρ", *accuracy, "Identity"], sweep),
                 "## Table 5: capacity, at ρ = 0.5",
                 "The full objective has capacity 2.",
-                _markdown(accuracy, [self._accuracies(row) for row in tables.TABLE_5]),
+                markdown(accuracy, [self._accuracies(row) for row in tables.TABLE_5]),
                 "## Table 6: candidates, at ρ = 0.5",
                 "The full objective has 8 candidates. Times are medians of 40 interleaved steps.",
-                _markdown([*accuracy, "Time per step"], table_6) + "\n",
+                markdown([*accuracy, "Time per step"], table_6) + "\n",
             ]
         )
 
@@ -167,7 +168,3 @@ class _Study:
 
     def _identity(self, row: Row) -> str:
         return f"{self.results[row.classes].controls['identity']['accuracy']:.3f}"
-
-
-def _markdown(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))

@@ -5,19 +5,26 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
+
+from tqdm import tqdm
 
 from bridgecore import api
 from bridgecore.bench import drills, everyday
 from bridgecore.bench.published import gpu
+from bridgecore.bench.quality import PAIRS, plan_cases, run_cases
+from bridgecore.bench.quality_tables import Means
 from bridgecore.bench.tasks import WORKLOADS
 from bridgecore.bench.timing import Row
 from bridgecore.data.store import open_store
 from bridgecore.devices import describe_hardware, pick_device
 from bridgecore.errors import unknown
+from bridgecore.estimates.fitting import FEWEST_PAIRS
 from bridgecore.files import write_json
-from bridgecore.settings import Steps, convert, describe, seconds
+from bridgecore.settings import Count, Range, Steps, convert, describe, seconds
 from bridgecore.training.runs import read_plan
 
+Pairs = Annotated[int, Range(FEWEST_PAIRS)]
 PER_TASK = ("preparation", "training", "translation", "metrics")
 DRILLS = {
     each.__name__: each
@@ -26,6 +33,7 @@ DRILLS = {
         drills.candidates,
         drills.transport,
         drills.streaming,
+        drills.scaling,
         drills.sweep,
         gpu,
     )
@@ -33,6 +41,9 @@ DRILLS = {
 
 
 def run(options: Namespace) -> None:
+    if options.quality:
+        _quality(options)
+        return
     parts = options.only or (["translation"] if options.runs else [*PER_TASK, *DRILLS])
     for name in set(parts) - {*PER_TASK, *DRILLS}:
         raise unknown("part", name, [*PER_TASK, *DRILLS])
@@ -50,6 +61,18 @@ def run(options: Namespace) -> None:
         rows.append({"section": section} | describe(row))
         if options.out:
             write_json(options.out, {"hardware": hardware, "rows": rows})
+
+
+def _quality(options: Namespace) -> None:
+    pairs = [0 if p == "all" else convert(Pairs, p, "pairs") for p in options.pairs] or [*PAIRS]
+    budget, seeds = seconds(options.time), convert(Count, options.seeds, "seeds")
+    cases, found = plan_cases(options.quality, pairs, seeds, budget), []
+    print(f"Test scores, as means over {seeds} splits. A model had {budget:g} s on one core.\n")
+    for case in tqdm(run_cases(cases), total=len(cases), leave=False, disable=None):
+        found.append(case)
+        if options.out:
+            write_json(options.out, {"cases": found})
+    print(Means(found).page())
 
 
 def _rows(parts: list[str], options: Namespace) -> Iterator[tuple[str, Row]]:

@@ -97,6 +97,10 @@ class Problem:
         variance = (len(self) * own + 5 * pooled) / (len(self) + 5)
         return torch.where(variance > 0, variance.rsqrt(), 0)
 
+    def error(self, predictions: Tensor) -> float:
+        """The mean squared error of (P, D) predictions, in standardised columns."""
+        return float((predictions - self.target.paired).mul_(self.gain).square_().mean())
+
     def has_unpaired(self, side: Side) -> bool:
         return len(side.unpaired) >= max(FEWEST_UNPAIRED, UNPAIRED_SHARE * len(self))
 

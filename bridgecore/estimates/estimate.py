@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bridgecore.estimates.errors import Errors
-from bridgecore.estimates.predictors import Predictor
+from bridgecore.estimates.predictors import Affine, Predictor
 from bridgecore.estimates.storage import Stored
 
 #: Rows that pass through the predictors at once. Their distances then stay in a CPU's cache.
@@ -20,16 +20,14 @@ class Estimate(Stored, name="estimate"):
     #: The mean squared distance to the nearest pair's source.
     remoteness: Predictor
     errors: Errors
-    #: The bridge's network reads a source's leading principal components, and a guess's. Fewer
-    #: pairs get fewer, which it is slower to memorise.
-    summary: Predictor
-    axes: Tensor
-    bias: Tensor
+    #: The source's leading principal components. Fewer pairs get fewer, which are slower to
+    #: memorise.
+    summary: Affine
 
     @property
     def ports(self) -> tuple[int, int]:
         """The lengths of a context and of a latent."""
-        return len(self.bias), len(self.errors.colour)
+        return len(self.summary.bias), len(self.errors.colour)
 
     def guess(self, inputs: Tensor) -> Tensor:
         """(B, D + 1): the estimate of each target, and then its source's remoteness."""
@@ -39,10 +37,11 @@ class Estimate(Stored, name="estimate"):
                 [torch.cat([self.predictor(x), self.remoteness(x)], 1) for x in blocks]
             )
 
-    def context(self, inputs: Tensor, guesses: Tensor) -> Tensor:
+    def context(self, inputs: Tensor) -> Tensor:
+        """What the bridge's network reads. It must not see the guess: how a held-out guess differs
+        from its neighbours' gives its own target away."""
         with torch.autocast(inputs.device.type, enabled=False):
-            both = torch.cat([self.summary(inputs), guesses @ self.axes], 1)
-            return (both + self.bias).clamp(-5, 5)
+            return self.summary(inputs).clamp(-5, 5)
 
 
 class HeldOut(NamedTuple):

@@ -10,16 +10,15 @@ from torch import Tensor
 from bridgecore.data.supervision import Rows, Supervision
 from bridgecore.estimates.alignment import Alignment
 from bridgecore.estimates.candidates import Candidate, Fit, Problem
-from bridgecore.estimates.cells import principal_axes
 from bridgecore.estimates.clusters import Clusters
 from bridgecore.estimates.errors import fit_errors
 from bridgecore.estimates.estimate import Estimate
 from bridgecore.estimates.kernels import Graph, Kernel, Neighbours, others_nearest
 from bridgecore.estimates.linear import Linear, LowRank, Mean, Source
 from bridgecore.estimates.network import Network
-from bridgecore.estimates.predictors import Affine, Nearest, Predictor, Sum
+from bridgecore.estimates.predictors import Affine, Nearest, Sum
 from bridgecore.estimates.trees import Trees
-from bridgecore.estimates.views import AXES_ROWS, BALANCED, Side
+from bridgecore.estimates.views import BALANCED, Side
 from bridgecore.estimates.weighing import combined, error_products, weigh
 from bridgecore.settings import Range
 
@@ -32,7 +31,7 @@ CANDIDATES = (
 ALWAYS = 3
 FEWEST_PAIRS = 3
 REMOTENESS_ROWS = 2048
-PAIRS_PER_COMPONENT = 40
+PAIRS_PER_COMPONENT = 25
 #: An end of the targets' range is open if holding the estimates to it costs this much R².
 OPEN_END = 0.001
 
@@ -78,7 +77,7 @@ def fit_estimate(problem: Problem, candidates: tuple[Candidate, ...]) -> Fitted:
     guesses = torch.cat([means, gaps.nan_to_num(posinf=2)], 1)
     remoteness = Nearest(view.predictor, view.paired[:REMOTENESS_ROWS].clone())
     errors = fit_errors(guesses, problem.target.paired)
-    estimate = Estimate(predictor, remoteness, errors, *_context(problem, guesses))
+    estimate = Estimate(predictor, remoteness, errors, _summary(problem))
 
     # The first fit is the mean, whose held-out error is the yardstick.
     def share(errors: np.ndarray) -> str:
@@ -124,19 +123,13 @@ def _fit_candidates(
     return fits, titles, alone, skipped
 
 
-def _context(problem: Problem, guesses: Tensor) -> tuple[Predictor, Tensor, Tensor]:
-    """The leading components of the sources and of the guesses, each standardised."""
+def _summary(problem: Problem) -> Affine:
     view = problem.source.view(BALANCED)
-    count = min(max(2, len(problem) // PAIRS_PER_COMPONENT), 64)
-    sample = guesses[:AXES_ROWS]
-    gain = torch.cat([problem.gain, torch.ones(1)])
-    axes = gain[:, None] * principal_axes((sample - sample.mean(0)) * gain, min(count, 16))
-    both = [view.paired[:, :count], sample @ axes]
+    count = max(2, len(problem) // PAIRS_PER_COMPONENT)
+    sizes = view.paired[:, :count].std(0)
     # The floor keeps a component that is only rounding from being blown up.
-    sizes = [each.std(0) + 0.01 * each.std(0).max() + 1e-6 for each in both]
-    first = torch.eye(view.paired.shape[1])[:, :count] / sizes[0]
-    bias = -torch.cat([each.mean(0) / size for each, size in zip(both, sizes, strict=True)])
-    return Affine(view.predictor, first, torch.zeros(first.shape[1])), axes / sizes[1], bias
+    matrix = torch.eye(view.paired.shape[1])[:, :count] / (sizes + 0.01 * sizes.max() + 1e-6)
+    return Affine(view.predictor, matrix, -view.paired.mean(0) @ matrix)
 
 
 def _open_ends(problem: Problem, means: Tensor) -> tuple[bool, bool]:

@@ -60,11 +60,16 @@ class Source(Candidate, name="source"):
             gain *= target.deviation > 0
         copy = replace(source.standardised(), gain=gain)
         rest = target.paired - (copied := copy(source.paired))
+
+        def mended(correction: Fit) -> Fit:
+            held_out = copied + correction.held_out
+            wide = replace(source.standardised(error=problem.error(held_out)), gain=gain)
+            return Fit(Sum((wide, correction.predictor), (1, 1)), held_out)
+
         if len(target.unpaired):
-            yield Fit(Sum((copy, Constant(target.mean)), (1, 1)), copied + target.mean)
+            yield mended(Fit(Constant(target.mean), target.mean))
         if (copied * target.gain * (target.paired - target.mean) * target.gain).sum() > 0:
-            mended = _linear(problem, STANDARD, rest, True)
-            yield Fit(Sum((copy, mended.predictor), (1, 1)), copied + mended.held_out)
+            yield mended(_linear(problem, STANDARD, rest, True))
 
 
 @dataclass(frozen=True)
@@ -84,14 +89,14 @@ class Linear(Candidate, name="linear"):
 
 def _linear(problem: Problem, scale: Scale, targets: Tensor, intercept: bool) -> Fit:
     source, target = problem.source, problem.target
-    inner: Predictor = source.standardised()
     weights = source.weights(scale)
-    features, leading = inner(source.paired) * weights, None
+    features, leading = source.standardised()(source.paired) * weights, None
     if min(features.shape) > MOST_EXACT:
         leading = principal_axes(features[:AXES_ROWS], LEADING, 1)
         features = features @ leading
     scaled = (targets - target.mean).mul_(target.gain)
     axes, loads, bias, held_out = ridge(features.double(), scaled, problem.groups, intercept)
+    inner: Predictor = source.standardised(error=float(scaled.sub_(held_out).square_().mean()))
     axes, loads = (
         weights[:, None] * (axes if leading is None else leading @ axes),
         loads * target.deviation,
@@ -125,7 +130,9 @@ class LowRank(Candidate, name="low-rank"):
                 held_out[:, fold] = torch.stack([view.paired[fold] @ m + b for m, b in maps])
             best = int((held_out - codes.paired).square().sum((1, 2)).argmin())
             (fitted,) = _maps(view.paired, codes.paired, unpaired, [ranks[best]])
-            yield codes.fit(Affine(view.predictor, *fitted), held_out[best].clone())
+            error = float((held_out[best] - codes.paired).square().sum()) / problem.target.width
+            wide = replace(view.predictor, inner=problem.source.standardised(error=error))  # type: ignore[type-var]
+            yield codes.fit(Affine(wide, *fitted), held_out[best].clone())
 
 
 def _maps(

@@ -55,9 +55,11 @@ class Side:
     def rows(self, most: int) -> Tensor:
         return _first(self.paired, self.unpaired, most)
 
-    def standardised(self, squash: bool = False) -> Standardised:
-        # A column that barely varied among few rows would otherwise blow up on new ones.
-        margin = (self.high - self.low) / 2
+    def standardised(self, squash: bool = False, error: float = 1.0) -> Standardised:
+        """New rows are held near the known range, since a column that barely varied among few
+        rows would blow up. A map whose held-out `error`, as a share of the targets' variance, is
+        small has earned more room."""
+        margin = (self.high - self.low) * min(max(0.5, 0.15 / max(error, 1e-9)), 20)
         return Standardised(self.low - margin, self.high + margin, self.mean, self.gain, squash)
 
     def weights(self, scale: Scale) -> Tensor:

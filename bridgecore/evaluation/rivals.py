@@ -22,6 +22,8 @@ NEIGHBOURS = (1, 2, 3, 5, 10, 20, 40)
 TREES = 100
 #: A tree's splits are judged on this many principal axes of the target, among this many columns.
 SPLIT_AXES, SPLIT_COLUMNS = 64, 128
+#: From a fit's held-out error to the standardised inputs, with the room that this earns them.
+Reader = Callable[[float], np.ndarray]
 
 
 class Prediction(NamedTuple):
@@ -31,17 +33,18 @@ class Prediction(NamedTuple):
     band: np.ndarray | None = None
 
 
-def _ridge(known: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> Prediction:
+def _ridge(known: np.ndarray, targets: np.ndarray, read: Reader) -> Prediction:
     from sklearn.linear_model import RidgeCV
 
     penalty = RidgeCV(PENALTIES).fit(known, targets[:, :: 1 + targets.shape[1] // 256]).alpha_
     # With a scorer, it keeps the leave-one-out predictions rather than their squared errors.
     model = RidgeCV([penalty], scoring="neg_mean_squared_error", store_cv_results=True)
     errors = targets - model.fit(known, targets).cv_results_.reshape(targets.shape)
-    return Prediction(model.predict(asked).reshape(len(asked), -1), np.quantile(errors, BAND, 0))
+    outputs = model.predict(read(float(np.square(errors).mean())))
+    return Prediction(outputs.reshape(len(outputs), -1), np.quantile(errors, BAND, 0))
 
 
-def _neighbours(known: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> Prediction:
+def _neighbours(known: np.ndarray, targets: np.ndarray, read: Reader) -> Prediction:
     """Their number is chosen by leave-one-out, on up to 1,000 pairs."""
     from sklearn.neighbors import NearestNeighbors
 
@@ -56,18 +59,18 @@ def _neighbours(known: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> Pr
         return sum((targets[column] for column in rows.T), np.zeros(1)) / rows.shape[1]
 
     best = min(counts, key=lambda k: float(np.square(mean(others[:, :k]) - targets[tried]).sum()))
-    return Prediction(mean(index.kneighbors(asked, best, return_distance=False)))
+    return Prediction(mean(index.kneighbors(read(1), best, return_distance=False)))
 
 
-def _trees(known: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> Prediction:
+def _trees(known: np.ndarray, targets: np.ndarray, read: Reader) -> Prediction:
     """One at a time: a whole forest would hold a target for each of its nodes."""
     from scipy.sparse import csr_array
     from sklearn.tree import ExtraTreeRegressor
 
+    known, asked = known.astype(np.float32), read(1).astype(np.float32)
     aims, total = targets, np.zeros((len(asked), targets.shape[1]))
     if targets.shape[1] > SPLIT_AXES:
         aims = targets @ principal_axes(torch.from_numpy(targets), SPLIT_AXES).numpy()
-    known, asked = known.astype(np.float32), asked.astype(np.float32)
     for seed in range(TREES):
         columns = min(SPLIT_COLUMNS, known.shape[1])
         tree = ExtraTreeRegressor(max_features=columns, random_state=seed).fit(known, aims)
@@ -77,7 +80,7 @@ def _trees(known: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> Predict
     return Prediction(total / TREES)
 
 
-RIVALS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], Prediction]] = {
+RIVALS: dict[str, Callable[[np.ndarray, np.ndarray, Reader], Prediction]] = {
     RIDGE: _ridge,
     "nearest neighbours": _neighbours,
     "extra trees": _trees,
@@ -97,17 +100,20 @@ def predict_rivals(
     source = Inputs(data, settings := Estimation(unpaired=False))
     problem: Problem = source.problem(direction)
     asked, end = source.read(data.task.inputs(direction), inputs), source.scalings[direction.end]
-    given, wanted = problem.source.standardised(), problem.target
-    arrays = (given(problem.source.paired), wanted.standardised()(wanted.paired), given(asked))
+    wanted = problem.target
+    known, targets = (s.standardised()(s.paired).double().numpy() for s in (problem.source, wanted))
     centre, scale = end.centre.double().numpy(), end.scale.double().numpy()
     unit, rows = wanted.deviation.numpy() * scale, data.revealed.paired(direction.end)
 
     def bounded(outputs: np.ndarray, open_ends: tuple[bool, bool] = (True, True)) -> np.ndarray:
         return outputs.clip(*fit_bounds(data.samples[direction.end], np.unique(rows), open_ends))
 
+    def read(error: float) -> np.ndarray:
+        return problem.source.standardised(error=error)(asked).double().numpy()
+
     found = {}
     for name, rival in RIVALS.items():
-        outputs, band = rival(*(each.double().numpy() for each in arrays))
+        outputs, band = rival(known, targets, read)
         outputs = bounded(outputs * unit + wanted.mean.numpy() * scale + centre)
         found[name] = Prediction(outputs, None if band is None else band * unit)
     if alone:

@@ -104,9 +104,7 @@ class Translator(nn.Module):
         if len(solver.times(bridge.process, steps)) == 2:
             return self.mean(direction, given)
         guess = cast(Tensor, self.guessed(direction, given).guess)
-        latents = bridge.sample(
-            Given(estimate.context(given.stacked(), guess)), solver, steps, noise
-        )
+        latents = bridge.sample(Given(estimate.context(given.stacked())), solver, steps, noise)
         return guess[:, :-1] + estimate.errors.decode(guess, latents, noise(guess[:, :-1]))
 
     def finish(
@@ -144,7 +142,7 @@ class Translator(nn.Module):
         """The error that the bridge expects of `given.guess`. The mean takes as much of it as
         validation has shown to help."""
         estimate, guess = self.estimates[direction.end], cast(Tensor, given.guess)
-        latents = self.bridge(direction).mean(Given(estimate.context(given.stacked(), guess)))
+        latents = self.bridge(direction).mean(Given(estimate.context(given.stacked())))
         return estimate.errors.decode(guess, latents, torch.zeros_like(guess[:, :-1]))
 
     def _through(

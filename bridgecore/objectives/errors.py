@@ -53,4 +53,4 @@ def _encoded(step: Step, direction: Direction, pairs: np.ndarray) -> list[Tensor
         given = step.feed.guessed(step.translator, direction, batch)
         assert given.guess is not None
         latents = estimate.errors.encode(given.guess, batch.sides[direction.end])
-        return [estimate.context(given.stacked(), given.guess), latents]
+        return [estimate.context(given.stacked()), latents]

@@ -48,7 +48,7 @@ def from_estimate(base: Recipe, estimate: Estimation, data: Supervision) -> Reci
         network=MLP(width=64 * min(4, math.ceil(root / 30))),
         solver=Angular(),
         terms={"pairs": Term(objective, HeldOutErrors(), batch)},
-        optimiser=Optimisation(lr=1e-2, weight_decay=min(0.3, max(0.02, 3 / root))),
+        optimiser=Optimisation(lr=6e-3, weight_decay=min(0.5, 5 / root)),
         anchor="source",
         patience=PATIENCE,
     )

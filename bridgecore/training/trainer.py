@@ -33,7 +33,7 @@ DIVERGED = 1e3
 PACING_SHARE = 0.08
 #: A validation score has gained once it has fallen by this share.
 GAIN = 0.003
-ESTIMATE_VALIDATION = 20
+ESTIMATE_VALIDATION = 10
 
 
 @dataclass
@@ -49,9 +49,10 @@ class Progress:
     #: Per direction, the validation score of the best model so far, and its step.
     best_scores: dict[str, float] = field(default_factory=dict)
     best_steps: dict[str, int] = field(default_factory=dict)
-    #: The step at which validation last gained enough to go on, and the best scores then.
+    #: The step at which validation last gained enough to go on, and each direction's level
+    #: at its last such gain.
     gained_at: int = 0
-    gained_scores: dict[str, float] = field(default_factory=dict)
+    gained_levels: dict[str, float] = field(default_factory=dict)
     #: If training ended before its budget did, the step at which it began to wind down, and the
     #: share that was spent then.
     winding: tuple[float, ...] = ()
@@ -168,28 +169,24 @@ class Trainer:
 
     def validate(self) -> None:
         with self._autocast():
-            scores = self.validator(self.average)
+            scores = criteria = self.validator(self.average)
             diversities = diversity(self.average, self.feed)
-        better = self._improved(scores)
+            if self.recipe.estimate:
+                criteria = {way: self.validator.denoising(self.average, way) for way in scores}
+        better = self._improved(criteria)
         for way in better:
-            self.memory[f"validation.{way.end}"] = scores[way]
+            self.memory[f"validation.{way.end}"] = criteria[way]
             self.progress.best_scores[way.label] = float(scores[way].mean())
             self._keep(way)
-        self._note_gains()
+            marks, level = self.progress.gained_levels, float(criteria[way].mean())
+            if level < (1 - GAIN) * marks.get(way.label, math.inf):
+                self.progress.gained_at, marks[way.label] = self.progress.step, level
         if better or not scores:
             self.progress.notes.pop("collapse", None)
             self.progress.notes |= warning(diversities)
         values = {f"validation/{way.label}": float(each.mean()) for way, each in scores.items()}
         if values := values | {f"diversity/{side}": share for side, share in diversities.items()}:
             self._record(values)
-
-    def _note_gains(self) -> None:
-        progress = self.progress
-        marks = progress.gained_scores
-        if any(
-            s < (1 - GAIN) * marks.get(way, math.inf) for way, s in progress.best_scores.items()
-        ):
-            progress.gained_at, progress.gained_scores = progress.step, dict(progress.best_scores)
 
     def _improved(self, scores: dict[Direction, Tensor]) -> list[Direction]:
         """Bridges that share weights are kept together: on both scores if they share a trunk, and

@@ -8,11 +8,13 @@ and real samples. The first term fails a model that ignores its input, and the s
 copies it. Neither can tell whether the correspondence is the true one.
 """
 
-import numpy as np
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
+from bridgecore.bridges.solvers import Angular
 from bridgecore.codecs.scaling import Scaling, fit_scaling
 from bridgecore.data.domains import SIDES, Direction
 from bridgecore.estimates.cells import nearest
@@ -20,7 +22,7 @@ from bridgecore.metrics.errors import energy_score, mse, rms
 from bridgecore.metrics.shape import iou
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
-from bridgecore.objectives.feed import PROBE_MOST, Feed, as_points
+from bridgecore.objectives.feed import Feed, as_points
 from bridgecore.objectives.fusion import Fusion
 from bridgecore.training.pacing import paced
 
@@ -29,6 +31,7 @@ from bridgecore.training.pacing import paced
 MOST_VALUES = 2**21
 MOST_STEPS = 16
 REFERENCE_ROWS = 10_000
+DENOISING_TIMES = 12
 FEWEST_TO_JUDGE, FEWEST_FOR_CORRECTION = 5, 50
 #: Over a whole picture, the score cannot tell varied detail from leftover noise. With full credit
 #: for variety, a barely trained, grainy model would tie with a clean one.
@@ -75,10 +78,9 @@ class Validator:
             side: len(held_out.pairs) or len(held_out.unpaired[side]) for side in SIDES
         }
         if len(data.validation.pairs):
-            pairs = data.validation.pairs
-            if translator.estimates:  # a gain in shape alone is small, and takes more draws to show
-                pairs = np.tile(pairs, (max(1, PROBE_MOST // len(pairs)), 1))
-            self.batches = dict.fromkeys(SIDES, feed.probe(pairs, None, MOST_VALUES))
+            self.batches = dict.fromkeys(
+                SIDES, feed.probe(data.validation.pairs, None, MOST_VALUES)
+            )
         elif all(map(len, data.validation.unpaired.values())) and "guide" not in data.samples:
             for side in SIDES:
                 self.batches[side] = feed.probe(
@@ -118,7 +120,26 @@ class Validator:
         scores = (
             energy_score(draws[0], draws[1], truth * unit, self.variety, distance).cpu() + mismatch
         )
-        # A probe repeats its samples if they are few.
+        return self._per_sample(scores, direction)
+
+    @torch.no_grad()
+    def denoising(self, translator: Translator, direction: Direction) -> Tensor:
+        """Around an estimate: the bridge's error on each held-out pair, over fixed times and noise.
+        It shows a gain in the draws' shape from far fewer pairs than the energy score does."""
+        given, bridge = self._given(translator, direction), translator.bridge(direction)
+        estimate, truth = translator.estimates[direction.end], self.batches[direction.end]
+        latents = estimate.errors.encode(cast(Tensor, given.guess), truth.sides[direction.end])
+        noise, total = StreamNoise(0, latents.device), torch.zeros(len(latents))
+        condition = bridge.condition(Given(estimate.context(given.stacked())), noise)
+        for time in Angular().times(bridge.process, DENOISING_TIMES)[:-1]:
+            t = time.clamp(max=bridge.prediction.latest)
+            state = bridge.process.state(latents, condition.anchor, t, noise(latents))
+            found = bridge.estimate(state, t, condition)
+            total += mse(found.target / found.gain, latents / found.gain).cpu()
+        return self._per_sample(total / DENOISING_TIMES, direction)
+
+    def _per_sample(self, scores: Tensor, direction: Direction) -> Tensor:
+        """A probe repeats its samples if they are few."""
         count = min(len(scores), self.distinct[direction.end])
         return scores[: len(scores) // count * count].view(-1, count).mean(0)
 
