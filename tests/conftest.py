@@ -28,7 +28,14 @@ os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that parallel workers end together."""
-    slow = ["test_learning", "test_pipeline", "test_sweep", "test_training", "test_codecs"]
+    slow = [
+        "test_learning",
+        "test_pipeline",
+        "test_vectors",
+        "test_sweep",
+        "test_training",
+        "test_codecs",
+    ]
     items.sort(key=lambda item: [*slow, item.path.stem].index(item.path.stem))
 
 

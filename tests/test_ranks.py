@@ -37,6 +37,7 @@ def test_two_ranks_train_the_model_that_one_does(synthetic, array, blocks, tmp_p
     exact = {"precision": "float32", "optimiser.muon": False, "optimiser.lr": 1e-3}
     wanted = {
         "couplings": (str(synthetic(rows=600)), "sdb", 0.1, {}),
+        "estimate": (str(synthetic(rows=600)), "auto", 0.5, {}),
         "realism": (images, "auto", 0.3, {"terms.pairs.realism": rule | {"every": 1, "period": 2}}),
         "contrast": (
             images,

@@ -22,7 +22,7 @@ from bridgecore.recipes.launch import train
 
 def sweep(data, out, **options):
     """Its trials are trained first, here, which spares starting Ray."""
-    wanted = Sweep(**options)
+    wanted = Sweep(**{"set": {"estimate": None}} | options)
     for trial in plan_trials(wanted.requests(), open_store(data))[0]:
         train(data, trial.folder(out), trial.request)
     return run_sweep(wanted, data, out, "toy", lambda line: None).winners[-1]
@@ -72,6 +72,29 @@ def test_only_a_better_model_is_crowned_and_a_move_loses_nothing(
     assert (logged / described["saved_input_example_info"]["artifact_path"]).exists()
     assert not (logged / "uv.lock").exists()
     assert "prefect" not in (logged / "requirements.txt").read_text()
+
+
+def test_an_estimate_gains_nothing_at_the_gate_from_having_seen_the_validation_pairs(
+    array, tmp_path, monkeypatch
+):
+    """Neighbours recall the pairs that they were fitted to, but on new ones ridge is far better."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    source = rng.normal(size=(400, 10))
+    target = source @ rng.normal(size=(10, 4)) + rng.normal(size=(400, 4))
+    data = bridgecore.prepare(array("s", source), array("t", target), pairs="rows", out="d.h5").path
+
+    def challenge(candidate, steps):
+        return sweep(data, tmp_path / "s", steps=steps, set={"estimate.candidates": candidate})
+
+    challenge("neighbours", 1)
+    assert "replaces version 1" in challenge("linear", 2).verdict
+    assert "does not replace version 2" in challenge("neighbours", 3).verdict
+    model = bridgecore.load("models:/toy@champion")
+    served = mlflow.pyfunc.load_model(backend.connect(False).get_model_version("toy", "2").source)
+    for params in ({}, {"steps": 4, "seed": 1}):
+        expected = model.translate(source[:3], **params)
+        np.testing.assert_array_equal(served.predict(source[:3], params), expected)
 
 
 def test_requests_are_read_in_the_models_types_or_refused(tmp_path):

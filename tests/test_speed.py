@@ -59,7 +59,7 @@ def test_validation_chooses_few_steps_only_where_they_do_as_well(synthetic, tmp_
 def test_the_reference_differs_only_in_its_sampler(synthetic, tmp_path):
     model, inputs = bridgecore.train(synthetic(), tmp_path, steps=5), np.eye(2)
     slow = reference.as_published(model, replace(model.translator.blueprint.solver, steps=7))
-    np.testing.assert_array_equal(slow.translate(inputs), model.translate(inputs, steps=7))
+    np.testing.assert_array_equal(slow.translate(inputs, steps=7), model.translate(inputs, steps=7))
 
 
 def test_quality_is_judged_by_the_stated_tolerances():

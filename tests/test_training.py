@@ -55,6 +55,7 @@ def shapes(array, solids, tmp_path):
     ("kind", "method", "rho"),
     [
         ("vectors", "paired", 1),
+        ("vectors", "auto", 0.5),
         ("vectors", "auto", 0.05),
         ("vectors", "auto", 0),
         ("vectors", "sdb", 0.1),
@@ -65,7 +66,7 @@ def shapes(array, solids, tmp_path):
 )
 def test_an_interrupted_run_ends_like_a_whole_one(request, synthetic, tmp_path, kind, method, rho):
     data = synthetic(rows=600) if kind == "vectors" else request.getfixturevalue(kind)
-    overrides = {"terms.pairs.coupling.pause": 4} if method == "auto" else {}
+    overrides = {"terms.pairs.coupling.pause": 4} if method == "auto" and rho < 0.5 else {}
     wanted = Request(method, rho, steps=20, overrides=overrides)
     train(data, tmp_path / "whole", wanted)
     assert train_until(data, tmp_path / "broken", wanted, 10).step == 10
@@ -75,7 +76,7 @@ def test_an_interrupted_run_ends_like_a_whole_one(request, synthetic, tmp_path, 
 
 
 def test_the_best_model_survives_an_interruption(synthetic, tmp_path):
-    wanted = Request("paired", 0.02, steps=200, overrides={"network.width": 64})
+    wanted = Request("paired", 0.02, steps=200, overrides={"network.width": 64, "estimate": None})
     whole = train(synthetic(100), tmp_path / "whole", wanted)
     assert train_until(synthetic(100), tmp_path / "broken", wanted, 150).best_scores
     assert train(synthetic(100), tmp_path / "broken", wanted).best_steps == whole.best_steps
@@ -84,7 +85,7 @@ def test_the_best_model_survives_an_interruption(synthetic, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_process_resumes_exactly(synthetic, tmp_path, cli, number):
-    command = ["train", synthetic(), "--steps", "300", "--out"]
+    command = ["train", synthetic(rows=600), "--steps", "300", "--out"]
     process = subprocess.Popen([sys.executable, "-m", "bridgecore", *command, tmp_path / "killed"])
     while not (tmp_path / "killed" / CHECKPOINT).exists():
         assert process.poll() is None
@@ -108,11 +109,10 @@ def test_a_time_budget_is_spent_once_and_checkpoints_stay_fresh(synthetic, tmp_p
             stop.set()
 
     stop = Event()
-    assert train(synthetic(), tmp_path, Request(seconds=100), watch, stop).share == pytest.approx(
-        0.5
-    )
+    data = synthetic(rows=600)
+    assert train(data, tmp_path, Request(seconds=100), watch, stop).share == pytest.approx(0.5)
     clock[0] += 1000  # time between sittings is not training time
-    assert train(synthetic(), tmp_path, Request(seconds=100), watch).seconds == 100
+    assert train(data, tmp_path, Request(seconds=100), watch).seconds == 100
     assert 0 < max(ages) <= 30
 
 
@@ -127,7 +127,8 @@ def test_the_saved_model_is_the_average_at_the_best_validation(synthetic, tmp_pa
         )
 
     # So few pairs are soon memorised.
-    progress = train(synthetic(100), tmp_path, Request("paired", 0.03, steps=400), watch)
+    request = Request("paired", 0.03, steps=400, overrides={"estimate": None})
+    progress = train(synthetic(100), tmp_path, request, watch)
     scores = {
         e["step"]: e["validation/forward"] for e in progress.history if "validation/forward" in e
     }

@@ -65,9 +65,9 @@ def test_a_folder_keeps_its_names_and_sizes_and_agrees_with_python(
 def test_a_sample_gets_the_same_output_alone_and_in_a_batch(doubler, vectors, blocks):
     for run, batch in ((doubler, blocks(5, 16, 16)), (vectors, np.arange(15.0).reshape(5, 3) / 9)):
         model = bridgecore.load(run)
-        together = model.translate(batch, seed=1).astype(int)
-        assert np.abs(model.translate(batch[3], seed=1) - together[3]).max() <= 1
-        assert (model.translate(batch, seed=2) != together).any()
+        together = model.translate(batch, steps=4, seed=1).astype(int)
+        assert np.abs(model.translate(batch[3], steps=4, seed=1) - together[3]).max() <= 1
+        assert (model.translate(batch, steps=4, seed=2) != together).any()
 
 
 def test_an_array_gives_an_array_in_the_targets_units(vectors, cli, array, tmp_path):
@@ -77,7 +77,7 @@ def test_an_array_gives_an_array_in_the_targets_units(vectors, cli, array, tmp_p
     assert (outputs.shape, outputs.dtype) == ((5000, 2, 4), np.int16)
     assert outputs.mean() == pytest.approx(1000, abs=25)
     np.testing.assert_array_equal(
-        outputs[:, 0], bridgecore.load(vectors).translate(np.load(source))
+        outputs[:, 0], bridgecore.load(vectors).translate(np.load(source), steps=16)
     )
 
 

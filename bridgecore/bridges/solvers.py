@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -127,12 +129,7 @@ class Angular(Solver, name="angular"):
     def times(self, process: Process, steps: int) -> Tensor:
         if steps == 1:
             return super().times(process, 1)
-        grid = torch.linspace(0, math.pi / 2, 4097, dtype=torch.float64).cos() ** 2
-        _, b, c = process.weights(grid)
-        # Evenly spaced angles. At φ = 0 itself, the state holds no noise.
-        wanted = torch.linspace(0, math.pi / 2, steps + 1, dtype=torch.float64)[:-1] + 0.2 / steps
-        rows = torch.searchsorted(b.atan2(c)[1:-1].contiguous(), wanted) + 1
-        return torch.cat([grid[rows.clamp(max=len(grid) - 2)], grid.new_zeros(1)])
+        return torch.tensor(_even_angles(process, steps), dtype=torch.float64)
 
     def start(self, walk: Walk, t: Tensor) -> Tensor:
         if t == 1:
@@ -146,16 +143,25 @@ class Angular(Solver, name="angular"):
             (state - centre) / size,
             (walk.denoise(state, t) - walk.source) / walk.spread,
         )
-        offset = offset + (later[2] - angle) * (signal - angle.sin() * offset) / angle.cos()
+        offset = offset + (later[2] - angle) * (signal - math.sin(angle) * offset) / math.cos(angle)
         return later[0] + later[1] * offset
 
     def finish(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
         return walk.denoise(state, t) if t == 1 else self.step(walk, state, t, torch.zeros_like(t))
 
-    def _frame(self, walk: Walk, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _frame(self, walk: Walk, t: Tensor) -> tuple[Tensor, float, float]:
         """The state's mean, its deviation, and the angle."""
-        a, b, c = walk.process.weights(t)
-        return (a + b) * walk.source, (b * walk.spread).hypot(c), (b * walk.spread).atan2(c)
+        a, b, c = map(float, walk.process.weights(t))
+        return (a + b) * walk.source, math.hypot(b * walk.spread, c), math.atan2(b * walk.spread, c)
+
+
+@cache
+def _even_angles(process: Process, steps: int) -> tuple[float, ...]:
+    """Times at evenly spaced angles. They start just past 0, where the state holds no noise."""
+    grid = np.cos(np.linspace(0, np.pi / 2, 4097)[1:]) ** 2
+    _, b, c = process.weights(torch.from_numpy(grid))
+    angles = np.linspace(0, np.pi / 2, steps, endpoint=False) + 0.2 / steps
+    return (*np.interp(angles, b.atan2(c).numpy(), grid).tolist(), 0.0)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from bridgecore.estimates.views import AXES, AXES_ROWS, Side
 from bridgecore.settings import Count
 
 ROWS_PER_CELL = 3
+#: With more pairs than this, their neighbours know all that cells could.
 MOST_PAIRS = 4096
 FOLDS = 3
 
@@ -34,6 +35,8 @@ class Clusters(Candidate, name="clusters"):
         source, target = problem.source, problem.target
         if source.width != target.width or not all(map(problem.has_unpaired, (source, target))):
             return
+        if len(problem) > MOST_PAIRS:
+            return
         if (self, source, target) not in problem.shared:
             found = self._assign(problem)
             problem.shared[self, source, target], problem.shared[self, target, source] = found
@@ -50,7 +53,7 @@ class Clusters(Candidate, name="clusters"):
         ]
         cost, held_out = plain_cost(*cells), [torch.zeros_like(each) for each in paired]
         for fold in [*problem.folds(FOLDS), torch.zeros(len(problem), dtype=torch.bool)]:
-            known = (paired[0][~fold][:MOST_PAIRS], paired[1][~fold][:MOST_PAIRS])
+            known = (paired[0][~fold], paired[1][~fold])
             plan, _ = match(cells[0], cells[1], cost, ties(cells[0], cells[1], known))
             predictors = []
             for at, shares in enumerate((plan, plan.T)):

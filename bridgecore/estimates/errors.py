@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bridgecore.estimates.cells import principal_axes
-from bridgecore.estimates.predictors import NEAR
+from bridgecore.estimates.predictors import NEAR, squashed
 from bridgecore.estimates.storage import Stored
 
 #: Quantiles are kept at this many evenly spaced values of g, up to ± this.
@@ -50,7 +50,7 @@ class Scales(Stored, name="scales"):
 def _cues(guesses: Tensor, centre: Tensor, gain: Tensor) -> list[Tensor]:
     """Per value, the estimate and its distance from the usual. Per row, the same distance, and
     how far the nearest pair is."""
-    value = ((guesses[:, :-1] - centre) * gain).asinh()
+    value = squashed((guesses[:, :-1] - centre) * gain)
     unusual = (value.square().mean(1, keepdim=True) + 0.1).log()
     return [value, value.abs(), unusual, (guesses[:, -1:] + 100 * NEAR).log()]
 

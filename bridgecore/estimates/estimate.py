@@ -23,6 +23,8 @@ class Estimate(Stored, name="estimate"):
     #: The source's leading principal components. Fewer pairs get fewer, which are slower to
     #: memorise.
     summary: Affine
+    #: Whether unpaired rows were weighed.
+    unpaired: bool
 
     @property
     def ports(self) -> tuple[int, int]:

@@ -30,6 +30,8 @@ CANDIDATES = (
 #: So many are fitted however short the time.
 ALWAYS = 3
 FEWEST_PAIRS = 3
+#: More pairs than this know their own scaling, and are not fitted again under that of all rows.
+MOST_FOR_RESCALING = 300
 REMOTENESS_ROWS = 2048
 PAIRS_PER_COMPONENT = 25
 #: An end of the targets' range is open if holding the estimates to it costs this much R².
@@ -77,7 +79,7 @@ def fit_estimate(problem: Problem, candidates: tuple[Candidate, ...]) -> Fitted:
     guesses = torch.cat([means, gaps.nan_to_num(posinf=2)], 1)
     remoteness = Nearest(view.predictor, view.paired[:REMOTENESS_ROWS].clone())
     errors = fit_errors(guesses, problem.target.paired)
-    estimate = Estimate(predictor, remoteness, errors, _summary(problem))
+    estimate = Estimate(predictor, remoteness, errors, _summary(problem), not all(alone))
 
     # The first fit is the mean, whose held-out error is the yardstick.
     def share(errors: np.ndarray) -> str:
@@ -108,7 +110,8 @@ def _fit_candidates(
     pooled = any(map(problem.has_unpaired, (problem.source, problem.target)))
     for at, candidate in enumerate(dict.fromkeys([Mean(), *candidates])):
         problems = [problem.alone] * candidate.on_pairs
-        problems += [problem] * (candidate.on_unpaired and pooled)
+        again = candidate.on_pairs and len(problem) > MOST_FOR_RESCALING
+        problems += [problem] * (candidate.on_unpaired and pooled and not again)
         if len(problem) < candidate.fewest or not problems:
             continue
         if at > ALWAYS and problem.late():

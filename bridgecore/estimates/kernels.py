@@ -22,7 +22,8 @@ MOST_NEIGHBOURS = 8192
 
 
 def typical_distance(points: Tensor) -> float:
-    return float(distances(points[:256], points[:256]).median()) + NEAR
+    """The median, unless most rows are equal. Points have a mean square of 1."""
+    return max(float(distances(points[:256], points[:256]).median()), 0.05)
 
 
 def others_nearest(points: Tensor, groups: Tensor, most: int, count: int) -> tuple[Tensor, Tensor]:
@@ -65,7 +66,9 @@ def _kernel(problem: Problem, view: View, sharpness: float, count: int) -> Fit:
     gram.diagonal().add_(1e-3)
     eye = torch.eye(len(gram)).double()
     whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(gram).T, eye, upper=True).float()
-    features = kernel.of(points) @ whiten
+    features = points.new_empty(len(points), len(landmarks))
+    for part, own in zip(points.split(1024), features.split(1024), strict=True):
+        torch.mm(kernel.of(part), whiten, out=own)
     # With few more pairs than features, leverages near 1 need the precision.
     features = features.double() if len(points) < 2 * len(landmarks) else features
     groups = problem.groups[:count]

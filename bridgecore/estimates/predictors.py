@@ -15,6 +15,11 @@ NEAR = 1e-4
 Evaluate = Callable[["Predictor"], Tensor]
 
 
+def squashed(values: Tensor) -> Tensor:
+    """asinh, in operations that a CPU does several times faster than that one."""
+    return values.sign() * (values.abs() + (values * values + 1).sqrt()).log()
+
+
 class Predictor(Stored):
     def __call__(self, inputs: Tensor) -> Tensor:
         """(B, D) → (B, outputs). A predictor that several others read runs once."""
@@ -53,7 +58,7 @@ class Standardised(Predictor, name="standardised"):
 
     def compute(self, inputs: Tensor, evaluate: Evaluate) -> Tensor:
         values = (inputs.clamp(self.low, self.high) - self.centre) * self.gain
-        return values.asinh() if self.squash else values
+        return squashed(values) if self.squash else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +161,7 @@ class Forest(Predictor, name="forest"):
         for _ in range(self.depth):
             above = points.gather(1, self.features[nodes].long()) > self.thresholds[nodes]
             nodes = children[2 * nodes + above].long()
-        return self.values[self.rows[nodes]].mean(1)
+        return self.values[self.rows[nodes].long()].mean(1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 #: As shares of the largest eigenvalue of the features' Gram matrix.
 PENALTIES = torch.logspace(-8, 1.5, 20, dtype=torch.float64)
@@ -22,31 +23,33 @@ class Ridge(NamedTuple):
     held_out: Tensor
 
 
-def spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The eigenvalues of rowsᵀ·rows that stand above rounding, falling, and their vectors."""
-    wide = rows.shape[1] > len(rows)
-    values, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
-    floor = 1e-11 if rows.dtype == torch.float64 else 1e-6
+def _decomposed(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The singular value decomposition U·√values·Vᵀ, without what is only rounding, by way of the
+    smaller Gram matrix. Returns U with room for one more column, the values, and V/√values."""
+    wide = features.shape[1] > len(features)
+    values, vectors = torch.linalg.eigh(features @ features.T if wide else features.T @ features)
+    floor = 1e-11 if features.dtype == torch.float64 else 1e-6
     kept = values > floor * values[-1].clamp(min=1e-20)
     values, vectors = values[kept].flip(0), vectors[:, kept].flip(1)
-    return values, rows.T @ vectors / values.sqrt() if wide else vectors
+    if wide:
+        return F.pad(vectors, (0, 1)), values, (features.T @ (vectors / values)).float()
+    axes = vectors / values.sqrt()
+    return features @ F.pad(axes, (0, 1)), values, axes.float()
 
 
 def ridge(features: Tensor, targets: Tensor, groups: Tensor, intercept: bool = True) -> Ridge:
-    """Fit (P, F) features to (P, D) targets, which should weigh alike.
+    """Fit (P, F) features, which are used up, to (P, D) targets, which should weigh alike.
 
     With the hat matrix H, a left-out group's errors are (I − H_gg)⁻¹ times its residuals.
     """
     centre = features.mean(0) * intercept
-    values, axes = spectrum(features := features - centre)
-    ones = features.new_full((len(features), int(intercept)), len(features) ** -0.5)
-    basis = torch.cat([features @ (axes / values.sqrt()), ones], 1)
+    basis, values, axes = _decomposed(features.sub_(centre))
+    basis[:, -1] = intercept / len(basis) ** 0.5
     penalties = (PENALTIES * values[:1].sum()).to(values)
-    shrinks = torch.cat(
-        [values / (values + penalties[:, None]), values.new_ones(len(penalties), int(intercept))], 1
-    )
+    shrinks = F.pad(values / (values + penalties[:, None]), (0, 1), value=1)
     few = targets[:, :: -(-targets.shape[1] // COLUMNS)].to(basis)
-    loads, slack = basis.T @ few, (1 - shrinks @ basis.square().T).clamp(min=1e-9)
+    leverages = torch.cat([shrinks @ part.square().T for part in basis.split(2048)], 1)
+    loads, slack = basis.T @ few, (1 - leverages).clamp(min=1e-9)
 
     def residuals(shrink: Tensor) -> Tensor:
         return torch.addmm(few, basis, shrink[:, None] * loads, alpha=-1)
@@ -57,19 +60,20 @@ def ridge(features: Tensor, targets: Tensor, groups: Tensor, intercept: bool = T
     choice, blocks = errors.sum(1).argmin().view(1), _blocks(groups)
     if blocks:  # related pairs flatter a small penalty, so the best is this one or a larger one
         tried = range(int(choice), len(shrinks), 2)
-        found = [_left_out(basis, shrinks[at], residuals(shrinks[at]), blocks) for at in tried]
+        found = (_left_out(basis, shrinks[at], residuals(shrinks[at]), blocks) for at in tried)
         choice[0] = tried[int(torch.stack([each.square().sum() for each in found]).argmin())]
     elif few.shape == targets.shape:
         choice = (errors + OWN_PENALTY / len(few) * errors.mean(1, keepdim=True)).argmin(0)
-    if few.shape != targets.shape:  # double precision would double the cost of wide targets
-        basis, shrinks, slack = basis.float(), shrinks.float(), slack.float()
-        loads = basis.T @ targets
-    loads = shrinks[choice].T * loads
-    left = torch.addmm(targets.to(basis), basis, loads, alpha=-1)
-    left = _left_out(basis, shrinks[choice[0]], left, blocks) if blocks else left / slack[choice].T
-    loads = loads[: len(values)] / values.sqrt().to(loads)[:, None]
-    bias = targets.mean(0) * intercept - (centre @ axes).to(loads) @ loads
-    return Ridge(axes.float(), loads.float(), bias.float(), targets - left.float())
+    shrink, fitted, held_out = shrinks[choice].T, [], []
+    for part in targets.split(4 * COLUMNS, 1):
+        loads = shrink * (basis.T @ part.to(basis))
+        left = torch.addmm(part.to(basis), basis, loads, alpha=-1)
+        left = _left_out(basis, shrink[:, 0], left, blocks) if blocks else left / slack[choice].T
+        fitted.append(loads[:-1].float())
+        held_out.append(part - left.float())
+    loads = torch.cat(fitted, 1)
+    bias = targets.mean(0) * intercept - centre.float() @ axes @ loads
+    return Ridge(axes, loads, bias, torch.cat(held_out, 1))
 
 
 def _blocks(groups: Tensor) -> list[Tensor]:

@@ -15,7 +15,7 @@ CAUTION = 0.3
 #: A smaller weight would cost time and room, and change nothing.
 LEAST = 0.01
 #: Values that are in memory at once.
-_BLOCK = 2**23
+_BLOCK = 2**21
 
 
 class Weighing(NamedTuple):

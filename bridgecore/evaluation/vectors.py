@@ -62,8 +62,7 @@ def measure_rivals(benchmark: Benchmark, request: dict[str, Any], alone: bool) -
 
 
 def uses_unpaired(model: Model) -> bool:
-    request = model.lineage["request"]
-    return bool(model.translator.estimates) and request["method"] != "paired"
+    return any(estimate.unpaired for estimate in model.translator.estimates.values())
 
 
 def columns(benchmark: Benchmark, model: Model) -> bytes | None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from bridgecore import ranks
 from bridgecore.data.domains import SIDES
@@ -71,7 +72,7 @@ def fit_estimates(
         share = SHARE if len(found.fitted) == len(ways) - 1 else FIRST_SHARE
         return bool(span and ranks.agreed(time.monotonic() > span[0] + share * span[1])[0])
 
-    for way in ways:
+    for way in tqdm(ways, desc="fitting the estimates", leave=False, disable=None):
         problem = replace(inputs.problem(way), seed=seed, steps=steps or Problem.steps, late=late)
         fitted = fit_estimate(problem, settings.candidates)
         starts = torch.from_numpy(inputs.pairs(way)[:, SIDES.index(way.start)])
