@@ -97,6 +97,18 @@ def test_an_estimate_gains_nothing_at_the_gate_from_having_seen_the_validation_p
         np.testing.assert_array_equal(served.predict(source[:3], params), expected)
 
 
+def test_few_pairs_rank_a_sweep_by_cross_validation(synthetic, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = {"rho": (0.005,), "methods": ("paired", "auto"), "steps": 3, "set": {}}
+    winner = sweep(synthetic(100), tmp_path / "s", **options)
+    errors = {
+        run.name: bridgecore.load(run).lineage["cross_validated"]["forward"]
+        for run in (tmp_path / "s/trials").iterdir()
+    }
+    assert winner.trial == min(errors, key=errors.get)
+    assert winner.trial.startswith("auto")
+
+
 def test_requests_are_read_in_the_models_types_or_refused(tmp_path):
     options = WORKLOADS["haze"].write(4, tmp_path)
     store = bridgecore.prepare(**options, size=16, out=tmp_path / "d.h5")

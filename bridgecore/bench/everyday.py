@@ -84,9 +84,9 @@ def training(workload: Workload, folder: Path, seconds: float) -> Iterator[Row]:
 def translation(
     run: Path, store: Store, folder: Path, metrics: list[str], steps: int | None = None
 ) -> Iterator[Row]:
-    """Draws, in Python. With `steps` in place of their default, nothing else is timed."""
+    """Draws beside the reference's, then each interface's default. With `steps`, only the first."""
     model = Model.open(run)
-    model.default_steps = steps or model.draw_steps
+    usual, model.default_steps = model.default_steps, steps or model.draw_steps
     slow = reference.as_published(model, papers_sampler(model.task))
     slow.default_steps = slow.draw_steps
     for way in model.translator.directions[: 1 + model.task.sonar]:
@@ -109,6 +109,9 @@ def translation(
             )
         if way is Direction.FORWARD and not steps:
             large = next(test.sources.batches(test.rows))
+            if usual != model.default_steps:
+                work = partial(translate_rows, model, store, way, large, usual)
+                yield Row(f"translate {len(large):,} by default, Python", steady(work))
             yield from _interfaces(run, store, folder, large)
 
 

@@ -49,9 +49,9 @@ def run(options: Namespace) -> None:
     if progress.winding:
         print("  it ended before its budget, since more training gained nothing")
     for label, score in progress.best_scores.items():
-        print(
-            f"  {label}: best validation score {score:.4f}, at step {progress.best_steps[label]:,}"
-        )
+        step = progress.best_steps[label]
+        when = f"at step {step:,}" if step else "which training did not clearly better"
+        print(f"  {label}: best validation score {score:.4f}, {when}")
     if progress.sampling_steps:
         print(f"  {progress.sampling_steps} sampling steps, the default, validate as well as more")
     if (options.out / PREVIEW).exists():

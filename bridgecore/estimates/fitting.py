@@ -59,6 +59,8 @@ class Fitted(NamedTuple):
     guesses: Tensor
     #: Whether held-out pairs were rightly predicted below, and above, all other targets.
     open_ends: tuple[bool, bool]
+    #: The held-out mean squared error, in columns that the pairs alone standardise.
+    error: float
     #: What was weighed, and how well it did.
     note: str
 
@@ -96,7 +98,7 @@ def fit_estimate(problem: Problem, candidates: tuple[Candidate, ...]) -> Fitted:
         without = weigh(products[:, alone][:, :, alone], groups, problem.seed)
         note += f", and {share(without.errors)} without the unpaired rows"
     note += f". There was no time for {', '.join(skipped)}." if skipped else "."
-    return Fitted(estimate, guesses, _open_ends(problem, means), note)
+    return Fitted(estimate, guesses, _open_ends(problem, means), problem.alone.error(means), note)
 
 
 def _fit_candidates(

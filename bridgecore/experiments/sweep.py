@@ -11,6 +11,7 @@ from typing import Any
 from ray import tune
 
 from bridgecore.data.store import Store, open_store
+from bridgecore.data.supervision import reveal
 from bridgecore.errors import BridgecoreError
 from bridgecore.experiments.cluster import Cluster, Pool, joined
 from bridgecore.experiments.gate import challenge
@@ -23,6 +24,7 @@ from bridgecore.training.runs import CHECKPOINT, read_plan, read_progress, relin
 
 Say = Callable[[str], None]
 LOCAL = Cluster()
+FEWEST_TO_RANK = 50
 
 
 class Session:
@@ -133,13 +135,22 @@ def _register(trials: list[Trial], name: str, session: Session) -> list[Winner]:
     two-way model, one that does less is only a control."""
     recipes = {trial.name: read_plan(trial.folder(session.out)).recipe for trial in trials}
 
-    def rank(trial: Trial) -> tuple[bool, int, float]:
+    progress = {trial.name: read_progress(trial.folder(session.out)) for trial in trials}
+
+    def rank(trial: Trial) -> tuple[bool, int, float, float]:
         recipe = recipes[trial.name]
         one_way = ("both", "forward", "reverse").index(recipe.directions)
-        return not recipe.fuses, one_way, session.score(trial)
+        error = next(iter(progress[trial.name].cross_validated.values()), 0.0)
+        return not recipe.fuses, one_way, error * by_folds[trial.request.rho], session.score(trial)
 
     client, winners = session.tracker.client, []
     shares = sorted({trial.request.rho for trial in trials})
+    # Where all have an estimate, its error over all pairs says more than a few validation pairs.
+    by_folds = {
+        rho: all(progress[t.name].cross_validated for t in trials if t.request.rho == rho)
+        and len(reveal(session.store, rho).validation.pairs) < FEWEST_TO_RANK
+        for rho in shares
+    }
     for rho in shares:
         best, last = min((t for t in trials if t.request.rho == rho), key=rank), rho == shares[-1]
         aliases, run = [alias_for(rho), *[CHALLENGER] * last], session.tracker.runs[best.name]

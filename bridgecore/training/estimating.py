@@ -26,12 +26,14 @@ FIRST_SHARE, SHARE = 0.45, 0.7
 
 @dataclass
 class Estimates:
-    """All by the side that a direction ends at."""
+    """By the side that a direction ends at."""
 
     fitted: dict[str, Estimate] = field(default_factory=dict)
     held_out: dict[str, HeldOut] = field(default_factory=dict)
     open_ends: dict[str, tuple[bool, bool]] = field(default_factory=dict)
+    #: These two are by direction, and a run keeps them in its progress.
     notes: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
 
     def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         header, tensors = {}, dict[str, Tensor]()
@@ -79,5 +81,6 @@ def fit_estimates(
         rows, order = starts.sort(stable=True)
         found.fitted[way.end], found.open_ends[way.end] = fitted.estimate, fitted.open_ends
         found.held_out[way.end] = HeldOut(rows, fitted.guesses[order])
+        found.errors[way.label] = fitted.error
         found.notes[f"estimate.{way.label}"] = f"{way.label}: {fitted.note}"
     return found

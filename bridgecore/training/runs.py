@@ -146,6 +146,7 @@ def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> No
         "seconds": round(progress.seconds, 1),
         "finished": progress.share == 1,
         "validation": progress.best_scores,
+        "cross_validated": progress.cross_validated,
         "best_steps": progress.best_steps,
         "notes": list(progress.notes.values()),
         "parameters": sum(parameter.numel() for parameter in trainer.best.parameters()),

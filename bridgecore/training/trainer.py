@@ -49,6 +49,8 @@ class Progress:
     #: Per direction, the validation score of the best model so far, and its step.
     best_scores: dict[str, float] = field(default_factory=dict)
     best_steps: dict[str, int] = field(default_factory=dict)
+    #: Per direction, its estimate's held-out error over all pairs.
+    cross_validated: dict[str, float] = field(default_factory=dict)
     #: The step at which validation last gained enough to go on, and each direction's level
     #: at its last such gain.
     gained_at: int = 0
@@ -89,7 +91,9 @@ class Trainer:
         self.optimiser = Optimiser(self.translator, recipe.optimiser, dtype)
         self.memory: dict[str, Tensor] = {}
         self._cache: dict[Hashable, Any] = {}
-        self.progress = Progress(notes=dict(self.estimates.notes))
+        self.progress = Progress(
+            notes=dict(self.estimates.notes), cross_validated=self.estimates.errors
+        )
         self._weights = [list[Tensor](m.parameters()) for m in (self.average, self.translator)]
         self._losses: dict[str, list[Tensor]] = {}
         self._terms = {phase: recipe.terms_in(phase) for phase in (PRETRAINING, *recipe.phases)}

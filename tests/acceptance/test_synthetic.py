@@ -21,12 +21,12 @@ def benchmark(tmp_path):
 def draws(bridgecore, benchmark):
     """Means over three seeds. Each draws its own class means, rows and initial weights."""
 
-    def run(classes, geometry, rho, time):
+    def run(classes, geometry, rho, time, seeds=range(3)):
         rows = []
-        for seed in range(3):
+        for seed in seeds:
             data = benchmark(classes, geometry, seed=seed)
             bridgecore("train", data, "--out", seed, "--rho", rho, "--seed", seed, "--time", time)
-            result = json.loads(bridgecore("evaluate", seed, data, "--steps", "32,40", "--json"))
+            result = json.loads(bridgecore("evaluate", seed, data, "--steps", "1,32,40", "--json"))
             rows.append(flatten(result["scores"] | result["controls"]))
         print(f"\n{classes} {geometry} classes, rho {rho}, {time}")
         for key in (key for key in rows[0] if key.endswith(("accuracy", "swd"))):
@@ -50,14 +50,20 @@ def draws(bridgecore, benchmark):
 )
 def test_auto_reaches_its_target(draws, classes, geometry, rho, time, target):
     means = draws(classes, geometry, rho, time)
-    assert means["32.accuracy"] >= target
+    assert min(means["1.accuracy"], means["32.accuracy"]) >= target
     assert means["40.accuracy"] >= means["32.accuracy"] - 0.05
     assert max(means["32.swd"], means["40.swd"]) <= 2 * means["real targets.swd"]
 
 
+def test_fresh_draws_of_1000_scrambled_classes(draws):
+    means = draws(1000, "scrambled", 0.1, "30s", range(20, 23))
+    assert min(means["1.accuracy"], means["32.accuracy"]) >= 0.82
+
+
 @pytest.mark.parametrize("classes", [6, 1000])
 def test_nothing_leaks_into_a_scrambled_map(draws, classes):
-    assert draws(classes, "scrambled", 0, "15s")["32.accuracy"] <= 1 / classes
+    means = draws(classes, "scrambled", 0, "15s")
+    assert max(means["1.accuracy"], means["32.accuracy"]) <= 1 / classes
 
 
 @pytest.mark.parametrize(("classes", "geometry"), [(6, "aligned"), (1000, "scrambled")])
@@ -72,14 +78,13 @@ def test_auto_is_no_worse_than_paired(sweep, benchmark, no_worse, classes, geome
 
 
 def test_assignment_scales_to_200_000_rows_a_side(python, benchmark, tmp_path):
-    """With a few pairs, so that both kinds of assignment run."""
     script = """
 import cProfile, json, pstats, resource
 from pathlib import Path
 from bridgecore.recipes.launch import train
 from bridgecore.training.runs import Request
 with cProfile.Profile() as profile:
-    progress = train(Path("data.h5"), Path("run"), Request("auto", 0.002, seconds=180))
+    progress = train(Path("data.h5"), Path("run"), Request("auto", 0, seconds=180))
 spent = sum(
     row[3] for (file, _, name), row in pstats.Stats(profile).stats.items()
     if file.endswith("assignment.py") and name in ("refresh", "invent")

@@ -65,6 +65,7 @@ def test_a_sweep_on_two_nodes_survives_a_worker_and_the_driver(project, syntheti
         3,
         "--time",
         "40s",
+        "--set=patience=0",
         "--name",
         "faults",
     )
@@ -110,7 +111,8 @@ def test_a_sweep_on_two_nodes_survives_a_worker_and_the_driver(project, syntheti
 
 def test_training_goes_on_while_mlflow_is_down_for_a_minute(project, synthetic, until, tmp_path):
     sweep = tmp_path / "outage"
-    driver = project.start("bridgecore", "sweep", synthetic(), "--out", sweep, "--time", "50s")
+    options = ("--out", sweep, "--time", "50s", "--set=patience=0")
+    driver = project.start("bridgecore", "sweep", synthetic(), *options)
     until(lambda: saved(sweep))
     project.run("infra", "down", "mlflow")
     try:
