@@ -65,7 +65,7 @@ def test_unpaired_rows_of_unlike_sides_help_both_ways(learn):
 
 
 @pytest.mark.parametrize("kind", ["noise", "another population"])
-def test_unpaired_rows_that_mislead_cost_next_to_nothing(learn, kind):
+def test_unpaired_rows_that_mislead_cost_next_to_nothing(learn, tmp_path, kind):
     x, y = two_views(700)
     lone = two_views(400, 1)
     if kind == "noise":
@@ -76,6 +76,9 @@ def test_unpaired_rows_that_mislead_cost_next_to_nothing(learn, kind):
         for method in ("auto", "paired")
     )
     assert auto > paired - 0.02
+    assert (
+        kind != "noise" or "were left out" in bridgecore.load(tmp_path / "auto").lineage["notes"][0]
+    )
     assert paired > ridge_r2(x[:25], y[:25], x[25:], y[25:]) - 0.01
 
 

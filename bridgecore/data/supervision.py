@@ -4,6 +4,7 @@ Test rows, labels and hidden pairings stop here.
 """
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +42,11 @@ class Rows:
         return {side: rng.permutation(rows) for side, rows in both.items()}
 
     def pairs_only(self) -> "Rows":
-        return Rows(self.pairs, {side: rows[:0] for side, rows in self.unpaired.items()})
+        return self.without(SIDES)
+
+    def without(self, sides: Container[str]) -> "Rows":
+        """Without those sides' unpaired rows."""
+        return Rows(self.pairs, {s: r[:0] if s in sides else r for s, r in self.unpaired.items()})
 
 
 @dataclass(frozen=True)

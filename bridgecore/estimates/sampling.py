@@ -11,8 +11,11 @@ from bridgecore.codecs.scaling import Scaling, fit_scaling
 from bridgecore.data.domains import SIDES, Direction
 from bridgecore.data.splits import components, links_between_equals
 from bridgecore.data.supervision import Supervision
-from bridgecore.estimates.candidates import Problem
+from bridgecore.estimates.candidates import FEWEST_UNPAIRED, Problem
+from bridgecore.estimates.cells import distances
 from bridgecore.estimates.fitting import Estimation
+from bridgecore.estimates.kernels import others_nearest
+from bridgecore.estimates.predictors import NEAR, squashed
 from bridgecore.estimates.views import Side
 
 #: Values of the paired inputs and targets, and of a side's unpaired rows, that are kept in memory.
@@ -21,6 +24,9 @@ INPUT_VALUES, TARGET_VALUES, UNPAIRED_VALUES = 2**26, 2**25, 2**24
 MOST_UNPAIRED = 30_000
 #: A pair with more copies than this is a common case, not a duplicate.
 MOST_COPIES = 4
+#: Unpaired rows are foreign if they are the nearest to under this share of the pairs that they
+#: should be nearest to. That is judged on so many pairs, and about so many columns.
+FOREIGN, SCREENED, SCREENED_COLUMNS = 0.15, 256, 2048
 
 
 def pair_groups(data: Supervision, pairs: np.ndarray) -> np.ndarray:
@@ -54,14 +60,42 @@ def _copies(data: Supervision, pairs: np.ndarray) -> np.ndarray:
     return _links(np.where((counts[kinds] <= MOST_COPIES) & (not whole), kinds, -1))
 
 
+def is_foreign(data: Supervision, side: str) -> bool:
+    """Whether a side's unpaired rows lie elsewhere than its paired ones: noise, or another
+    population. Rows of one population are a pair's nearest as often as their number says.
+
+    Cross-validation would give them little weight, but they would still set scales and bounds.
+    """
+    pairs, unpaired = data.revealed.pairs[:SCREENED], data.revealed.unpaired[side][: 4 * SCREENED]
+    if len(unpaired) < FEWEST_UNPAIRED:
+        return False
+    step = 1 + data.task.domains[side].channels // SCREENED_COLUMNS
+    known, lone = (
+        torch.from_numpy(
+            data.samples[side].take(rows).reshape(len(rows), -1)[:, ::step].astype(float)
+        )
+        for rows in (pairs[:, SIDES.index(side)], unpaired)
+    )
+    centre, deviation = known.mean(0), known.std(0)
+    gain = torch.where(known.amax(0) > known.amin(0), 1 / deviation, 0)
+    known, lone = (squashed((each - centre) * gain) for each in (known, lone))
+    groups = torch.from_numpy(pair_groups(data, pairs))
+    own = others_nearest(known, groups, len(known), 1)[0][:, 0]
+    near = (distances(known, lone).amin(1) <= own + NEAR).double().mean()
+    return bool(near < FOREIGN * len(lone) / (len(lone) + len(known)))
+
+
 class Inputs:
     """Reads stored rows as an estimate takes them. Directions with the same pairs share their
     sides, and so the work done on those."""
 
     def __init__(self, data: Supervision, settings: Estimation) -> None:
         self.data, self.settings = data, settings
+        #: The sides whose unpaired rows are left out.
+        self.foreign = [side for side in SIDES if settings.unpaired and is_foreign(data, side)]
+        self.rows = settings.sees(data).without(self.foreign)
         self.scalings = {
-            side: fit_scaling(Scaling(domain), data, settings.sees(data), side)
+            side: fit_scaling(Scaling(domain), data, self.rows, side)
             for side, domain in data.task.domains.items()
         }
         self._pairs, self._groups = np.empty(0), torch.empty(0)
@@ -99,5 +133,5 @@ class Inputs:
 
         units = torch.cat([self.scalings[name].scale.double() for name in names])
         most = min(MOST_UNPAIRED, UNPAIRED_VALUES // len(units))
-        unpaired = self.settings.sees(self.data).unpaired[names[0]][:most]
+        unpaired = self.rows.unpaired[names[0]][:most]
         return Side(read(self._pairs[:, SIDES.index(names[0])]), read(unpaired), units)

@@ -31,6 +31,8 @@ class Estimates:
     fitted: dict[str, Estimate] = field(default_factory=dict)
     held_out: dict[str, HeldOut] = field(default_factory=dict)
     open_ends: dict[str, tuple[bool, bool]] = field(default_factory=dict)
+    #: The sides whose unpaired rows were left out.
+    foreign: list[str] = field(default_factory=list)
     #: These two are by direction, and a run keeps them in its progress.
     notes: dict[str, str] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
@@ -42,12 +44,12 @@ class Estimates:
             header[side] = {"parts": records, "open_ends": self.open_ends[side]}
             tensors |= own
             tensors |= {f"held_out.{side}.{k}": v for k, v in self.held_out[side]._asdict().items()}
-        return header, tensors
+        return {"fitted": header, "foreign": self.foreign}, tensors
 
     @classmethod
     def unpack(cls, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> Self:
-        found = cls()
-        for side, entry in header.items():
+        found = cls(foreign=header.get("foreign", []))
+        for side, entry in header.get("fitted", {}).items():
             found.fitted[side] = unpack(entry["parts"], tensors)
             found.held_out[side] = HeldOut(
                 *(tensors[f"held_out.{side}.{k}"] for k in HeldOut._fields)
@@ -69,6 +71,12 @@ def fit_estimates(
     if not (settings := recipe.estimate):
         return found
     inputs = Inputs(data, settings)
+    found.foreign = inputs.foreign
+    for side in found.foreign:
+        found.notes[f"foreign.{side}"] = (
+            f"The unpaired {side}s were left out: they lie far from the paired ones, as noise or"
+            " another population would."
+        )
 
     def late() -> bool:
         share = SHARE if len(found.fitted) == len(ways) - 1 else FIRST_SHARE

@@ -28,7 +28,8 @@ def create_translator(
     estimates: Estimates | None = None,
 ) -> Translator:
     task, windows = data.task, plan_windows(data.task, recipe.crop)
-    estimates, rows = estimates or Estimates(), recipe.sees(data)
+    estimates = estimates or Estimates()
+    rows = recipe.sees(data).without(estimates.foreign)
     with torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
         torch.default_generator.manual_seed(seed)
         codecs = recipe.codecs.create(task, windows)
