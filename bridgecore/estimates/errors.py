@@ -25,7 +25,8 @@ MOST_COMPONENTS = 128
 SHARED_PRIOR, OWN_PRIOR = 15, 150
 #: A few pairs miss the rare large errors, and flatter the fits that were chosen on them. The
 #: errors are widened by this over the number of pairs.
-UNSEEN = 1.5
+UNSEEN = 1.25
+MANY_COLUMNS, SKEW_PRIOR = 5, 40
 _POOLED = 2**20
 _NORMAL = torch.linspace(-REACH, REACH, KNOTS)
 
@@ -145,6 +146,8 @@ def fit_errors(guesses: Tensor, targets: Tensor) -> Errors:
     scaled /= ((count - scaled.abs()) / (count - 1)).clamp_(min=0.3)
     varied = scaled[:, scales.level > 1e-5] if (scales.level > 1e-5).any() else scaled
     pooled = _quantiles(varied[: _POOLED // varied.shape[1]].reshape(-1, 1))
+    if varied.shape[1] >= MANY_COLUMNS:  # their common skew is then mostly one odd row's
+        pooled = torch.lerp((pooled - pooled.flip(1)) / 2, pooled, count / (count + SKEW_PRIOR))
     columns = _blended(pooled, _quantiles(scaled), count / (count + OWN_PRIOR))
     normal = columns.inverse(scaled)
     sizes = normal.square().mean(0).sqrt().clamp(min=0.1)
