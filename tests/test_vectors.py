@@ -117,6 +117,21 @@ def test_the_band_of_draws_holds_the_truth_as_often_as_it_should(learn, pairs):
         assert 0.84 < coverage(model, x[600:], y[600:], steps=steps) < 0.93
 
 
+def test_few_pairs_draw_soundly_whatever_the_network_starts_as(learn):
+    x, y = two_views(330)
+    model = learn(x[:30], y[:30], set=FORWARD | {"prediction": "clean", "process": "vp"})
+    assert 0.84 < coverage(model, x[30:], y[30:]) < 0.93
+
+
+def test_the_units_of_the_columns_do_not_matter(learn):
+    x, y = two_views(1500)
+    scores = []
+    for units in (1, 10.0 ** np.random.default_rng(0).integers(-6, 7, 30)):
+        model = learn(x[:600] * units, np.r_[y[:25], y[600:1175]], 25, str(len(scores)))
+        scores.append(r2_score(y[1200:], model.translate(x[1200:] * units)))
+    assert scores[1] > scores[0] - 0.03
+
+
 def test_repeated_measurements_do_not_narrow_the_band(learn):
     """Thirty subjects, ten times each. New subjects err far more than repeats do."""
     rng = np.random.default_rng(0)
@@ -192,8 +207,9 @@ def test_every_kind_of_predictor_exports(learn, cli, tmp_path, monkeypatch, reve
         return np.full(len(gram), 1 / len(gram))
 
     monkeypatch.setattr("bridgecore.estimates.weighing._on_simplex", evenly)
+    monkeypatch.setattr("bridgecore.training.trainer.clearly_improves", lambda new, old: True)
     x, y = (side[:, :20].astype(np.float32) for side in two_views(200))
-    model, inputs = learn(x, y, 40, steps=6, set={}), (y if reverse else x)[:1] + 0.1
+    model, inputs = learn(x, y, 60, steps=6, set={}), (y if reverse else x)[:1] + 0.1
     kinds = {record["kind"] for record in pack(model.translator.estimates["target"], "")[0]}
     assert kinds >= {"forest", "interpolation", "similarity", "perceptrons", "constant"}
     flags = ["--out", tmp_path / "m.onnx", "--steps", steps, *["--reverse"] * reverse]

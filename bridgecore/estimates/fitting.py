@@ -18,7 +18,7 @@ from bridgecore.estimates.linear import Linear, LowRank, Mean, Source
 from bridgecore.estimates.network import Network
 from bridgecore.estimates.predictors import Affine, Nearest, Sum
 from bridgecore.estimates.trees import Trees
-from bridgecore.estimates.views import BALANCED, Side
+from bridgecore.estimates.views import SQUASHED, Side
 from bridgecore.estimates.weighing import combined, error_products, weigh
 from bridgecore.settings import Range
 
@@ -76,7 +76,7 @@ def fit_estimate(problem: Problem, candidates: tuple[Candidate, ...]) -> Fitted:
     means = combined(fits, weighing.held_out, problem)
     del fits
 
-    view = problem.source.view(BALANCED)
+    view = problem.source.view(SQUASHED)
     gaps = others_nearest(view.paired, problem.groups, REMOTENESS_ROWS, 1)[0]
     guesses = torch.cat([means, gaps.nan_to_num(posinf=2)], 1)
     remoteness = Nearest(view.predictor, view.paired[:REMOTENESS_ROWS].clone())
@@ -129,7 +129,7 @@ def _fit_candidates(
 
 
 def _summary(problem: Problem) -> Affine:
-    view = problem.source.view(BALANCED)
+    view = problem.source.view(SQUASHED)
     count = max(2, len(problem) // PAIRS_PER_COMPONENT)
     sizes = view.paired[:, :count].std(0)
     # The floor keeps a component that is only rounding from being blown up.

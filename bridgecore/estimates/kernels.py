@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ LANDMARKS = 1024
 TRIAL_PAIRS = 300
 SHARPNESS = (0.25, 1.0, 4.0)
 MOST_NEIGHBOURS = 8192
+#: Counts of neighbours, each with the power of its weights. They are tried on this many pairs.
+NEIGHBOURHOODS, TRIAL_ROWS = ((32, 0.5), (32, 2), (8, 1), (8, 4)), 1024
 
 
 def typical_distance(points: Tensor) -> float:
@@ -26,11 +29,13 @@ def typical_distance(points: Tensor) -> float:
     return max(float(distances(points[:256], points[:256]).median()), 0.05)
 
 
-def others_nearest(points: Tensor, groups: Tensor, most: int, count: int) -> tuple[Tensor, Tensor]:
-    """For each point, the distances and rows of the nearest among the first `most` that are of
-    another group. Where there are too few, the rest are infinitely far."""
+def others_nearest(
+    points: Tensor, groups: Tensor, most: int, count: int, asked: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """For each of the first `asked` points, the distances and rows of its nearest in other groups,
+    among the first `most`. Where there are too few, the rest are infinitely far."""
     found = []
-    for part, own in zip(points.split(512), groups.split(512), strict=True):
+    for part, own in zip(points[:asked].split(512), groups[:asked].split(512), strict=True):
         gaps = distances(part, points[:most]).masked_fill_(own[:, None] == groups[:most], torch.inf)
         found.append(gaps.topk(min(count, gaps.shape[1]), largest=False))
     gaps, rows = map(torch.cat, zip(*found, strict=True))
@@ -85,31 +90,30 @@ class Neighbours(Candidate, name="neighbours"):
     fewest = 12
 
     def fits(self, problem: Problem) -> Iterator[Fit]:
-        codes, view = problem.codes, problem.source.view(BALANCED)
-        points, values = (each[:MOST_NEIGHBOURS].clone() for each in (view.paired, codes.paired))
-        gaps, rows = others_nearest(view.paired, problem.groups, MOST_NEIGHBOURS, 33)
-        # The largest group has the fewest others.
-        available = int(gaps.isfinite().sum(1).min())
-        if not available:
-            return
-        gaps, rows = gaps[:, :available], rows[:, :available]
-        reaches = [0.0, *(gaps[:, 0] + NEAR).quantile(torch.tensor([0.2, 0.5, 0.85])).mul(1.3)]
-        options = [
-            Interpolation(view.predictor, points, values, count, power, float(reach))
-            for count, power in ((32, 0.5), (32, 2), (8, 1), (8, 4))
-            for reach in reaches
-        ]
+        codes, groups = problem.codes, problem.groups
+        values, means = codes.paired[:MOST_NEIGHBOURS].clone(), held_out_means(codes.paired, groups)
 
-        means = held_out_means(codes.paired, problem.groups)
+        def nearest(view: View, count: int) -> tuple[Tensor, Tensor]:
+            gaps, rows = others_nearest(view.paired, groups, MOST_NEIGHBOURS, 33, count)
+            # The largest group has the fewest others.
+            available = max(1, int(gaps.isfinite().sum(1).min()))
+            return gaps[:, :available], rows[:, :available]
 
-        def held_out(option: Interpolation, part: slice) -> Tensor:
+        def held_out(option: Interpolation, gaps: Tensor, rows: Tensor) -> Tensor:
+            found = torch.cat(list(map(option.among, gaps.split(1024), rows.split(1024))))
             # The mean that it fades to must not hold the pair's own target either.
-            faded = 1 - option.trust(gaps[part])
-            return option.among(gaps[part], rows[part]) + faded * means[part]
+            return found + (1 - option.trust(gaps)) * means[: len(gaps)]
 
-        parts = [slice(start, start + 1024) for start in range(0, len(problem), 1024)]
-        best = min(options, key=lambda o: float(held_out(o, parts[0]).dist(codes.paired[parts[0]])))
-        yield codes.fit(best, torch.cat([held_out(best, part) for part in parts]))
+        tried = []
+        for view in map(problem.source.view, (STANDARD, BALANCED)):
+            points, (gaps, rows) = view.paired[:MOST_NEIGHBOURS].clone(), nearest(view, TRIAL_ROWS)
+            reaches = (gaps[:, 0] + NEAR).quantile(torch.tensor([0.2, 0.5, 0.85])).mul(1.3).tolist()
+            for (count, power), reach in product(NEIGHBOURHOODS, [0.0, *reaches]):
+                option = Interpolation(view.predictor, points, values, count, power, reach)
+                error = held_out(option, gaps, rows).dist(codes.paired[:TRIAL_ROWS])
+                tried.append((float(error), option, view))
+        _, best, view = min(tried, key=itemgetter(0))
+        yield codes.fit(best, held_out(best, *nearest(view, len(problem))))
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,9 @@ class Side:
 
     def weights(self, scale: Scale) -> Tensor:
         own = self.deviation * self.units
-        return (own / own.max().clamp(min=1e-300)).float() ** scale.native
+        weights = (own / own.max().clamp(min=1e-300)).float() ** scale.native
+        # Between the two ends, no column is drowned out, however small its unit.
+        return weights.clamp(min=0.15) if scale.native < 1 else weights
 
     def view(self, scale: Scale) -> View:
         """The leading principal components."""

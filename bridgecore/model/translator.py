@@ -104,7 +104,10 @@ class Translator(nn.Module):
         if len(solver.times(bridge.process, steps)) == 2:
             return self.mean(direction, given)
         guess = cast(Tensor, self.guessed(direction, given).guess)
-        latents = bridge.sample(Given(estimate.context(given.stacked())), solver, steps, noise)
+        if bridge.get_buffer("trained"):
+            latents = bridge.sample(Given(estimate.context(given.stacked())), solver, steps, noise)
+        else:
+            latents = noise(guess.new_empty(len(guess), estimate.ports[1]))
         return guess[:, :-1] + estimate.errors.decode(guess, latents, noise(guess[:, :-1]))
 
     def finish(
@@ -164,6 +167,8 @@ class Translator(nn.Module):
             origin = Anchor(ports.given, ports.wanted, (), linear=True)  # unfitted, so it gives 0
             network = plan.network.create(ports)
             bridge = Bridge(plan.process, plan.prediction, network, origin, link.spread, False)
+            # Until a network has earned its place, latents are standard normal.
+            bridge.register_buffer("trained", torch.zeros(()))
             bridge.register_buffer("correction", torch.zeros(()))
             return bridge
         start, end = self.codec(direction.start), self.codec(direction.end)

@@ -71,10 +71,12 @@ def resolve(request: Request, data: Supervision) -> Recipe:
         raise BridgecoreError(
             f"method '{request.method}' does not translate {source} to {target}; use --method auto"
         )
-    base = method.recipe(data)
-    if method.estimate and allows_estimate(base, request.overrides, data):
+    base, overrides = method.recipe(data), request.overrides
+    if method.estimate and allows_estimate(base, overrides, data):
         base = from_estimate(base, method.estimate, data)
-    recipe = customised(base, request.overrides, data)
+    elif method.estimate and data.task.kind == "vector":  # one sweep may cover ρ = 0 too
+        overrides = {key: v for key, v in overrides.items() if not key.startswith("estimate.")}
+    recipe = customised(base, overrides, data)
     check_estimate(recipe)
     for term in recipe.active_terms.values():
         term.coupling.check(data.task)

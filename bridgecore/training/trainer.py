@@ -33,6 +33,7 @@ DIVERGED = 1e3
 PACING_SHARE = 0.08
 #: A validation score has gained once it has fallen by this share.
 GAIN = 0.003
+#: What validating a bridge around an estimate costs at most, in steps.
 ESTIMATE_VALIDATION = 10
 
 
@@ -172,6 +173,8 @@ class Trainer:
         self._record(means)
 
     def validate(self) -> None:
+        for way in self.recipe.ways if self.recipe.estimate else ():
+            self.average.bridge(way).get_buffer("trained").fill_(self.progress.step > 0)
         with self._autocast():
             scores = criteria = self.validator(self.average)
             diversities = diversity(self.average, self.feed)

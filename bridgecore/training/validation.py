@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
+from bridgecore.bridges.predictions import Residual
 from bridgecore.bridges.solvers import Angular
 from bridgecore.codecs.scaling import Scaling, fit_scaling
 from bridgecore.data.domains import SIDES, Direction
@@ -124,8 +125,9 @@ class Validator:
 
     @torch.no_grad()
     def denoising(self, translator: Translator, direction: Direction) -> Tensor:
-        """Around an estimate: the bridge's error on each held-out pair, over fixed times and noise.
-        It shows a gain in the draws' shape from far fewer pairs than the energy score does."""
+        """Around an estimate: the bridge's error on each held-out pair, over fixed times and noise,
+        where that of normal latents is 1. It shows a gain in the draws' shape from far fewer
+        pairs than the energy score does."""
         given, bridge = self._given(translator, direction), translator.bridge(direction)
         estimate, truth = translator.estimates[direction.end], self.batches[direction.end]
         latents = estimate.errors.encode(cast(Tensor, given.guess), truth.sides[direction.end])
@@ -134,8 +136,10 @@ class Validator:
         for time in Angular().times(bridge.process, DENOISING_TIMES)[:-1]:
             t = time.clamp(max=bridge.prediction.latest)
             state = bridge.process.state(latents, condition.anchor, t, noise(latents))
-            found = bridge.estimate(state, t, condition)
-            total += mse(found.target / found.gain, latents / found.gain).cpu()
+            normal = Residual().frame(state, condition.anchor, bridge.process.weights(t), 1)
+            trained = bridge.get_buffer("trained")
+            found = bridge.estimate(state, t, condition).target if trained else normal.base
+            total += mse(found / normal.gain, latents / normal.gain).cpu()  # type: ignore[arg-type]
         return self._per_sample(total / DENOISING_TIMES, direction)
 
     def _per_sample(self, scores: Tensor, direction: Direction) -> Tensor:
