@@ -1,4 +1,4 @@
-"""The quality benchmark on seven real sets, against its targets. It takes about half an hour a core."""
+"""The quality benchmark on seven real sets, against its targets: half an hour on one core."""
 
 import json
 
