@@ -52,7 +52,6 @@ tasks:
       rho: [1]
       methods: [auto]
       time: 60s
-      set: {crop: 64}         # random windows, since a few photographs are soon memorised
 
   faces:                      # 8× super-resolution of any folder of faces
     prepare:

@@ -16,6 +16,7 @@ from bridgecore.data.store import Store, open_store
 from bridgecore.data.supervision import Protocol
 from bridgecore.evaluation.benchmark import check_fit
 from bridgecore.evaluation.fusion import benchmark_for
+from bridgecore.evaluation.pictures import measure_candidates, measure_pixel_band
 from bridgecore.evaluation.previews import preview
 from bridgecore.evaluation.vectors import measure_band, measure_rivals, uses_unpaired
 from bridgecore.files import atomic
@@ -76,7 +77,7 @@ def train_with_previews(
         progress, start = trainer.progress, time.monotonic()
         ready = progress.share == 1 or (start > due and progress.validated_at == progress.step)
         if ready and not ranks.rank():
-            if picture := preview(Model(trainer.best, {}), open_store(data), Split.VALIDATION):
+            if picture := preview(Model(trainer.unseeing, {}), open_store(data), Split.VALIDATION):
                 with atomic(out / PREVIEW) as draft:
                     draft.write_bytes(picture)
             due = start + max(PREVIEW_SECONDS, (time.monotonic() - start) / PREVIEW_SHARE)
@@ -103,7 +104,9 @@ def evaluate(
     scores = benchmark.measure_model(model, counts, seed)
     if model.draw_steps in scores:
         scores[model.draw_steps] |= measure_band(benchmark, model, seed)
+        scores[model.draw_steps] |= measure_pixel_band(benchmark, model, seed)
     rivals = measure_rivals(benchmark, model.lineage["request"], uses_unpaired(model))
+    rivals |= measure_candidates(benchmark, model)
     rows = (*scores.values(), *rivals.values())
     used = {name: METRICS[name].protocol for row in rows for name in row}
     return {

@@ -1,5 +1,7 @@
 """Resampling, brightness and blurring, shared by the models, the metrics and the controls."""
 
+import math
+
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -34,3 +36,10 @@ def blur(values: Tensor, taps: list[float]) -> Tensor:
             total.add_(values.narrow(axis, shift, length), alpha=tap)
         values = total
     return values
+
+
+def gaussian(batch: Tensor, deviation: float) -> Tensor:
+    """A Gaussian blur of (B, C, H, W), with the edges repeated."""
+    reach = math.ceil(2.5 * deviation)
+    taps = [math.exp(-0.5 * (at / deviation) ** 2) for at in range(-reach, reach + 1)]
+    return blur(F.pad(batch, (reach,) * 4, mode="replicate"), [tap / sum(taps) for tap in taps])

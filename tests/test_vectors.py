@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.metrics import r2_score
 
 import bridgecore
-from bridgecore.bench.quality import Case, measure_case
+from bridgecore.bench.quality import Case
 from bridgecore.bench.quality_tables import Means
 from bridgecore.estimates.storage import pack
 
@@ -262,7 +262,10 @@ def test_the_quality_benchmark_tabulates_its_cases(refused, tmp_path):
     np.savez(file, source=x, target=y)
     cases = [Case(file, 25, 0, 1), Case(file, 25, 0, 1, "noise"), Case(file, 0, 0, 1)]
     folders = [tmp_path / str(at) for at in range(3)]
-    means = Means([f.mkdir() or measure_case(c, f) for c, f in zip(cases, folders, strict=True)])
+    scores = [f.mkdir() or c.measure(f) for c, f in zip(cases, folders, strict=True)]
+    means = Means(
+        [c._asdict() | {"file": "toy", "scores": s} for c, s in zip(cases, scores, strict=True)]
+    )
     assert 0.3 < means("toy", 25, "ridge") < means("toy", 0, "ridge")
     assert f"| 25 | `auto` | {means('toy', 25, 'auto'):.3f} |" in means.page()
     assert "of the gap" in means.page()

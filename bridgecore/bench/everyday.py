@@ -105,7 +105,8 @@ def translation(
                 f"translate {len(rows):,} {way.label} in {model.default_steps} steps, Python",
                 steady(partial(translate, model, rows)),
                 once(partial(translate, slow, rows)).seconds,
-                _quality(ours, theirs) * (len(rows) > 1),
+                # An ensemble's bridge never trained for the papers' sampler.
+                _quality(ours, theirs) * (len(rows) > 1 and not model.translator.ensembles),
             )
         if way is Direction.FORWARD and not steps:
             large = next(test.sources.batches(test.rows))

@@ -1,19 +1,13 @@
 """`auto` beside simple regressors on real two-sided vectors, from few pairs to all of them."""
 
-import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
 from bridgecore import api
-from bridgecore.cores import usable_cores
 from bridgecore.data.domains import SIDES
 from bridgecore.data.store import Store
 from bridgecore.errors import BridgecoreError
@@ -41,11 +35,29 @@ class Case(NamedTuple):
     seconds: float
     unpaired: str = "real"
 
+    def measure(self, folder: Path) -> dict[str, Any]:
+        """The test R² of each method, and the bands of `auto` and of ridge."""
+        store, found = _prepare(self, folder), dict[str, Any]()
+        benchmark = Benchmark(store)
+        benchmark.names = ["r2"]
+        real = self.unpaired == "real"
+        for method in ("auto", *["paired"] * bool(self.pairs and real)):
+            model = api.train(folder / "data.h5", folder / method, method=method, time=self.seconds)
+            found[method] = benchmark.measure_model(model, [model.default_steps])[
+                model.default_steps
+            ]
+            found[method]["seconds"] = model.lineage["seconds"]
+            if method == "auto" and real:
+                found[method] |= measure_band(benchmark, model)
+        if real:
+            found |= measure_rivals(benchmark, model.lineage["request"], alone=False)
+        return {name: dict(row) for name, row in found.items()}
+
 
 def plan_cases(folder: Path, pairs: list[int], seeds: int, seconds: float) -> list[Case]:
     """For each .npz file of the folder, with row i of `source` matching row i of `target`."""
     if not (files := sorted(existing(folder).glob("*.npz"))):
-        raise BridgecoreError(f"{folder}: holds no .npz file")
+        raise BridgecoreError(f"{folder}: holds no .npz file, and no SET/train/source")
     cases = []
     for file in files:
         rows = len(_read(file)[0])
@@ -53,36 +65,6 @@ def plan_cases(folder: Path, pairs: list[int], seeds: int, seconds: float) -> li
             kinds = ["real", *(SPOILT if count == FEW else ())]
             cases += [Case(file, count, s, seconds, k) for k in kinds for s in range(seeds)]
     return cases
-
-
-def run_cases(cases: list[Case]) -> Iterator[dict[str, Any]]:
-    """Each case has one core to itself."""
-    with ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool:
-        yield from pool.map(_run, cases)
-
-
-def _run(case: Case) -> dict[str, Any]:
-    torch.set_num_threads(1)
-    with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
-        return measure_case(case, Path(folder))
-
-
-def measure_case(case: Case, folder: Path) -> dict[str, Any]:
-    """The test R² of each method, and the bands of `auto` and of ridge."""
-    store, found = _prepare(case, folder), dict[str, Any]()
-    benchmark = Benchmark(store)
-    benchmark.names = ["r2"]
-    real = case.unpaired == "real"
-    for method in ("auto", *["paired"] * bool(case.pairs and real)):
-        model = api.train(folder / "data.h5", folder / method, method=method, time=case.seconds)
-        found[method] = benchmark.measure_model(model, [model.default_steps])[model.default_steps]
-        found[method]["seconds"] = model.lineage["seconds"]
-        if method == "auto" and real:
-            found[method] |= measure_band(benchmark, model)
-    if real:
-        found |= measure_rivals(benchmark, model.lineage["request"], alone=False)
-    scores = {name: dict(row) for name, row in found.items()}
-    return case._asdict() | {"file": case.file.stem, "scores": scores}
 
 
 def _read(file: Path) -> list[np.ndarray]:

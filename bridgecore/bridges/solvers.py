@@ -73,6 +73,20 @@ class Direct(Solver, name="direct"):
 
 
 @dataclass(frozen=True)
+class Leap(Solver, name="leap"):
+    """Ours, for a bridge that starts at the target's mean. That is the first step's estimate, so
+    the state halfway needs no network. One evaluation ends the draw, whatever the step count."""
+
+    steps: Steps = 2
+
+    def times(self, process: Process, steps: int) -> Tensor:
+        return super().times(process, min(steps, 2))
+
+    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        return walk.process.state(walk.source, walk.source, s, walk.noise())
+
+
+@dataclass(frozen=True)
 class Posterior(Solver, name="posterior"):
     """DBIM: step through the bridge's posterior around the current estimate."""
 

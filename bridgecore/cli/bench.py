@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from tqdm import tqdm
-
 from bridgecore import api
-from bridgecore.bench import drills, everyday
+from bridgecore.bench import drills, everyday, pictures
+from bridgecore.bench.cases import run_cases
 from bridgecore.bench.published import gpu
-from bridgecore.bench.quality import PAIRS, plan_cases, run_cases
+from bridgecore.bench.quality import PAIRS, plan_cases
 from bridgecore.bench.quality_tables import Means
 from bridgecore.bench.tasks import WORKLOADS
 from bridgecore.bench.timing import Row
@@ -24,7 +23,7 @@ from bridgecore.files import write_json
 from bridgecore.settings import Count, Range, Steps, convert, describe, seconds
 from bridgecore.training.runs import read_plan
 
-Pairs = Annotated[int, Range(FEWEST_PAIRS)]
+TIME = "30s"
 PER_TASK = ("preparation", "training", "translation", "metrics")
 DRILLS = {
     each.__name__: each
@@ -64,19 +63,27 @@ def run(options: Namespace) -> None:
 
 
 def _quality(options: Namespace) -> None:
-    pairs = [0 if p == "all" else convert(Pairs, p, "pairs") for p in options.pairs] or [*PAIRS]
-    budget, seeds = seconds(options.time), convert(Count, options.seeds, "seeds")
-    cases, found = plan_cases(options.quality, pairs, seeds, budget), []
-    print(f"Test scores, as means over {seeds} splits. A model had {budget:g} s on one core.\n")
-    for case in tqdm(run_cases(cases), total=len(cases), leave=False, disable=None):
-        found.append(case)
-        if options.out:
-            write_json(options.out, {"cases": found})
-    print(Means(found).page())
+    sets = pictures.find_sets(options.quality)
+    least = Annotated[int, Range(2 if sets else FEWEST_PAIRS)]
+    pairs = [0 if p == "all" else convert(least, p, "pairs") for p in options.pairs]
+    seeds = convert(Count, (3 if sets else 5) if options.seeds is None else options.seeds, "seeds")
+    budget = seconds(options.time) if options.time else None
+    print(f"Test scores, as means over {seeds} splits. Each method had one core.\n")
+    if not sets:
+        cases = plan_cases(options.quality, pairs or [*PAIRS], seeds, budget or seconds(TIME))
+        print(Means(run_cases(cases, options.out)).page())
+        return
+    for name in set(options.only) - set(pictures.METHODS):
+        raise unknown("method", name, pictures.METHODS)
+    for name in set(options.tasks) - (names := {each.name for each in sets}):
+        raise unknown("set", name, names)
+    sets = [each for each in sets if each.name in (options.tasks or names)]
+    planned = pictures.plan_cases(sets, pairs, seeds, budget, options.only)
+    print(pictures.page(run_cases(planned, options.out)))
 
 
 def _rows(parts: list[str], options: Namespace) -> Iterator[tuple[str, Row]]:
-    budget, tasks = seconds(options.time), options.tasks or list(WORKLOADS)
+    budget, tasks = seconds(options.time or TIME), options.tasks or list(WORKLOADS)
     steps = convert(Steps | None, options.steps, "steps")
     for run in map(Path.resolve, map(Path, options.runs)):
         with tempfile.TemporaryDirectory() as folder:

@@ -245,17 +245,17 @@ def _rollback(parser: argparse.ArgumentParser) -> None:
 
 
 def _bench(parser: argparse.ArgumentParser) -> None:
-    """time every task and interface, or compare quality with simple regressors"""
+    """time every task and interface, or compare quality with simple rivals"""
     add = parser.add_argument
     add("--only", type=_list, default=[], metavar="translation,metrics", help="these parts alone")
     add("--tasks", type=_list, default=[], metavar="images,shapes", help="these tasks alone")
-    add("--time", default="30s", metavar="30s", help="to train each task's model")
+    add("--time", metavar="30s", help="to train each task's model")
     add("--runs", type=_list, default=[], metavar="RUN,RUN", help="translate with these instead")
     add("--steps", type=int, metavar="N", help="for those runs (default: their own)")
     _extra_metrics(parser)
-    add("--quality", type=_path, metavar="DIR", help="instead, compare methods on its .npz files")
+    add("--quality", type=_path, metavar="DIR", help="instead, compare methods on its sets")
     add("--pairs", type=_list, default=[], metavar="25,all", help="for --quality")
-    add("--seeds", type=int, default=5, metavar="N", help="for --quality (default 5)")
+    add("--seeds", type=int, metavar="N", help="for --quality (default 5; 3 for pictures)")
     add("--out", type=_path, metavar="bench.json", help="keep the figures")
 
 

@@ -44,7 +44,7 @@ def weigh(products: np.ndarray, groups: np.ndarray, seed: int) -> Weighing:
     rng, count = np.random.default_rng(seed), groups.max() + 1
     draws = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES)[:, groups]
     caution = CAUTION * np.diag(products.mean(0).diagonal())
-    found = np.stack([_on_simplex(gram + caution) for gram in np.tensordot(draws, products, 1)])
+    found = np.stack([on_simplex(gram + caution) for gram in np.tensordot(draws, products, 1)])
     found *= found.mean(0) >= min(LEAST, 1 / found.shape[1])
     absent = (draws == 0).T + 1e-9
     weights, held_out = found.sum(0) / found.sum(), absent @ found
@@ -66,7 +66,7 @@ def _blocks(problem: Problem, fits: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, len(problem), size)]
 
 
-def _on_simplex(gram: np.ndarray) -> np.ndarray:
+def on_simplex(gram: np.ndarray) -> np.ndarray:
     """Minimises wᵀGw. The w ≥ 0 with the least wᵀGw + (Σw − 1)² is a multiple of that."""
     values, vectors = np.linalg.eigh(gram / (gram.diagonal().min() + 1e-12))
     root = np.sqrt(values.clip(0) + 1e-6)[:, None] * vectors.T

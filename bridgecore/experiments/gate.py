@@ -20,10 +20,11 @@ from bridgecore.evaluation.benchmark import check_fit
 from bridgecore.experiments.registry import champion, crown, fetch
 from bridgecore.model.model import Model
 from bridgecore.objectives.feed import Feed
-from bridgecore.training.runs import read_estimates
+from bridgecore.training.runs import read_estimates, read_unseeing
 from bridgecore.training.validation import Validator
 
 _VERDICT, _SEEN, _GUESSES = "bridgecore.verdict", "training-samples.npy", "held-out.npz"
+_UNSEEING = "held-out.safetensors"
 FEWEST_UNSEEN = 5
 
 
@@ -36,10 +37,13 @@ def challenge(client: MlflowClient, name: str, version: int, store: Store, trial
     if verdict := entry.tags.get(_VERDICT):
         return f"judged before: {verdict}"
     prints = {side: np.array(fingerprints(store.samples[side])) for side in SIDES}
-    challenger, fitted = Model.open(trial), read_estimates(trial).held_out
+    unseeing, fitted = read_unseeing(trial), read_estimates(trial).held_out
+    challenger = unseeing or Model.open(trial)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         _note_what_it_saw(store, prints, fitted, folder / "ours")
+        if unseeing:  # an ensemble is judged as it was before it trained on the validation pairs
+            unseeing.save(folder / "ours" / _UNSEEING)
         client.log_artifacts(str(entry.run_id), str(folder / "ours"))
         wins, verdict = True, "it is the first champion"
         if (holder := champion(client, name)) not in (None, version):
@@ -50,7 +54,13 @@ def challenge(client: MlflowClient, name: str, version: int, store: Store, trial
             if _GUESSES in logged:
                 guesses = _held_out(client.download_artifacts(run, _GUESSES, scratch), prints)
             unseen = {side: ~np.isin(prints[side], seen) for side in SIDES}
-            models = [challenger, fetch(f"models:/{name}/{holder}")]
+            if _UNSEEING in logged:
+                models = [
+                    challenger,
+                    Model.open(Path(client.download_artifacts(run, _UNSEEING, scratch))),
+                ]
+            else:
+                models = [challenger, fetch(f"models:/{name}/{holder}")]
             wins, found = _duel(models, [fitted, guesses], store, unseen)
             verdict = f"it {'replaces' if wins else 'does not replace'} version {holder}: {found}"
     if wins and holder != version:

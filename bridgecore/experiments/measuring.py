@@ -15,6 +15,7 @@ from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.attention import watch_attention
 from bridgecore.evaluation.benchmark import ERRORS, Benchmark, Scores
 from bridgecore.evaluation.fusion import FusionBenchmark, benchmark_for
+from bridgecore.evaluation.pictures import measure_candidates, measure_pixel_band
 from bridgecore.evaluation.previews import cases, preview
 from bridgecore.evaluation.rivals import PAIRS_ALONE
 from bridgecore.evaluation.vectors import columns, measure_band, measure_rivals, uses_unpaired
@@ -74,11 +75,13 @@ def _measure(benchmark: Benchmark, manifest: Manifest, runs: dict[str, Path], ou
         scores, key = benchmark.measure_model(model), f"validation/{label}"
         if model.draw_steps in scores:
             scores[model.draw_steps] |= measure_band(benchmark, model)
+            scores[model.draw_steps] |= measure_pixel_band(benchmark, model)
         judged = model.default_steps if benchmark.kind == "vector" else model.mean_steps
         own = merits[trial.name] = _merits(benchmark, scores.get(judged, {}))
         others = dict(rivals(trial.request.rho, trial.request.protocol))
         if not uses_unpaired(model):
             others.pop(PAIRS_ALONE, None)
+        others |= measure_candidates(benchmark, model)
         leads = {
             name: _lead(own - theirs, benchmark)
             for name, row in (controls | others).items()

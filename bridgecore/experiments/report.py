@@ -48,6 +48,7 @@ def write_report(evaluation: Path, page: Path) -> None:
         whole=results,
         parts=[_part(part, evaluation) for part in results.directions],
         no_better=verdicts.NO_BETTER,
+        worse_draw=verdicts.WORSE_DRAW,
         misleading=verdicts.MISLEADING,
     )
     with atomic(page) as draft:

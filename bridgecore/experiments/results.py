@@ -43,7 +43,7 @@ class Outcome:
     extremes: list[str]
     #: The step count of a draw, where that is not the default.
     draw_steps: int = 0
-    #: For vectors, the scores of simple regressors on the same pairs.
+    #: The scores of simple regressors on the same pairs.
     rivals: dict[str, dict[str, float]] = field(default_factory=dict)
 
 

@@ -11,6 +11,7 @@ from bridgecore.metrics.catalogue import METRICS
 
 AGAINST_THE_TRUTH = ("psnr", "ssim", "iou", "mse")
 NO_BETTER = "This model does not beat its control."
+WORSE_DRAW = "That does not beat the control; `--steps 1` gives the least error."
 MISLEADING = "The draws' spread is"
 #: Perfect draws cover 0.87, and a few hundred test rows measure that to about 0.04.
 SOUND_COVERAGE = (0.82, 0.95)
@@ -59,26 +60,36 @@ def against_controls(results: Results) -> list[str]:
             + f" {NO_BETTER}"
             * failed
         )
+        if (usual := cell.estimate(metric)) and usual != found:
+            behind = METRICS[metric].merit(usual[0]) <= METRICS[metric].merit(controls[best])
+            lines.append(
+                f"By default it gives a draw of {cell.first.default_steps} steps, which trades"
+                f" error for detail: {_number(metric, usual[0])}."
+                + f" {WORSE_DRAW}"
+                * (behind and not failed)
+            )
     return lines
 
 
 def worth_of_unpaired(results: Results) -> list[str]:
-    """For vectors: each model against the same estimate without its unpaired rows."""
-    lines = []
+    """Each model against its own part that saw no unpaired samples."""
+    lines, (metric, steps) = [], headline(results)
+    # A sweep with `paired` gives the comparison at equal time.
+    part = "the pairs alone" if metric == "r2" else "its pairs' network, which had less time"
     for cell in results.cells():
-        if (found := cell.estimate("r2")) and (gain_and_half := cell.lead(PAIRS_ALONE)):
+        if (found := cell.estimate(metric, steps)) and (gain_and_half := cell.lead(PAIRS_ALONE)):
             word, lead = _lead(*gain_and_half)
-            seen, alone = cell.first.lineage["supervision"], cell.first.rivals[PAIRS_ALONE]["r2"]
+            seen, alone = cell.first.lineage["supervision"], cell.first.rivals[PAIRS_ALONE][metric]
             lines.append(
                 f"With {seen['unpaired_sources']:,} unpaired sources and"
-                f" {seen['unpaired_targets']:,} targets, {_name(cell)} is {word} the pairs alone:"
-                f" {_number('r2', found[0])} against {_number('r2', alone)}{lead}."
+                f" {seen['unpaired_targets']:,} targets, {_name(cell)} is {word} {part}:"
+                f" {_number(metric, found[0])} against {_number(metric, alone)}{lead}."
             )
     return lines
 
 
 def spread(results: Results) -> list[str]:
-    """For vectors: whether each model's band of draws can be trusted."""
+    """Whether each model's band of draws can be trusted."""
     lines = []
     for cell in results.cells():
         if (held := cell.estimate("coverage")) and (width := cell.estimate("band")):
@@ -111,7 +122,8 @@ def worth_of_pairs(results: Results) -> list[str]:
     duels += [
         (cell, cells["paired", rho])
         for (method, rho), cell in cells.items()
-        if method != "paired" and ("paired", rho) in cells and PAIRS_ALONE not in cell.first.rivals
+        if method != "paired" and ("paired", rho) in cells
+        if metric != "r2" or PAIRS_ALONE not in cell.first.rivals
     ]
     lines = []
     for first, second in duels:

@@ -105,7 +105,7 @@ METRICS = {
         True,
         "the share of true values within the 5–95% band of 64 draws, on 32 to 1,000 rows; perfect"
         " draws reach 0.87, since they are few; ridge's band is constant, from its leave-one-out"
-        " errors",
+        " errors; for pictures, 32 draws on up to 24, of which perfect ones reach 0.85",
         ".3f",
         0.87,
     ),

@@ -1,8 +1,9 @@
-"""Pretrained weights for metrics. Without them a metric is unavailable; nothing stands in."""
+"""Pretrained weights, by hub name or folder. Nothing stands in for those of a metric."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -28,8 +29,17 @@ def required(what: str) -> Iterator[None]:
         raise UnavailableError(f"{what} could not be loaded ({cause})") from error
 
 
+def is_folder(name: str) -> bool:
+    """Rather than a hub name, such as OWNER/MODEL."""
+    return Path(name).is_dir() or name.startswith((".", "/", "~")) or name.count("/") != 1
+
+
 def hub_weights(name: str) -> dict[str, Tensor]:
-    """A model on the Hugging Face hub. A cached copy is used without calling out."""
+    """A model on the Hugging Face hub, or a folder with its `model.safetensors`. A cached copy is
+    used without calling out."""
+    if is_folder(name):
+        with required(name):
+            return load_file(Path(name).expanduser() / "model.safetensors")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     with required(name):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from bridgecore.data.domains import Direction
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
 from bridgecore.pixels import resize
+from bridgecore.scenes import boxes, survey_step, within
 
 #: Output pixels a side. Codecs with networks need more memory for each.
 TILE, LOSSY_TILE, OVERLAP = 1280, 512, 192
@@ -32,22 +34,32 @@ class _Span(NamedTuple):
 
 
 class Frames:
-    def __init__(self, translator: Translator, direction: Direction, sample: Sampler) -> None:
+    """One batch of inputs, of which any number of draws may be taken."""
+
+    def __init__(
+        self,
+        translator: Translator,
+        direction: Direction,
+        sample: Sampler,
+        inputs: list[np.ndarray],
+        precision: torch.autocast,
+    ) -> None:
+        self.translator, self.inputs, self.precision = translator, inputs, precision
         self.plan, self.direction, self.sample = translator.blueprint, direction, sample
         self.readers = [translator.codec(side).read for side in translator.task.inputs(direction)]
         self.lossy = translator.codec(direction.end).lossy
 
-    def translate(self, inputs: list[np.ndarray], noise: SampleNoise) -> Tensor:
+    def translate(self, noise: SampleNoise) -> Tensor:
         """Scaled outputs, on the CPU if there were several tiles."""
-        given_size = inputs[0].shape[1:3]
+        given_size = self.inputs[0].shape[1:3]
         size = self.plan.task.output_size(self.direction, given_size)
-        overview = self._overview(inputs, noise)
+        overview = self._overview(self.inputs, noise)
         spans, output = [self._spans(axis, given_size[axis], size[axis]) for axis in (0, 1)], None
         for rows, columns in product(*spans):
-            parts = (each[:, rows.given, columns.given] for each in inputs)
             part = (len(rows.weight), len(columns.weight))
             placed = noise.at((rows.made.start, columns.made.start), part)
-            tile = resize(self.sample(self._read(*parts), placed, part), part)
+            given = self._whole if part == size else self._tile(rows.given, columns.given)
+            tile = resize(self.sample(given, placed, part), part)
             if part == size:
                 output = tile
                 break
@@ -59,6 +71,28 @@ class Frames:
             for wanted, plane in zip(overview.split(1, 1), output.split(1, 1), strict=True):
                 plane += resize(resize(wanted.to(plane), coarse) - resize(plane, coarse), size)
         return output
+
+    @cached_property
+    def _whole(self) -> Given:
+        """Draws share its estimate."""
+        given = self._read(*self.inputs)
+        with self.precision, torch.no_grad():
+            return self.translator.guessed(self.direction, given)
+
+    @cached_property
+    def _survey(self) -> tuple[Tensor, Tensor | None]:
+        step = survey_step(self.inputs[0].shape[1:3])
+        sparse = self._read(*(each[:, ::step, ::step] for each in self.inputs))
+        return self.translator.ensemble(self.direction).surveyed(sparse.stacked())
+
+    def _tile(self, rows: slice, columns: slice) -> Given:
+        given = self._read(*(each[:, rows, columns] for each in self.inputs))
+        if not self.translator.ensembles:
+            return given
+        (scene, prior), size = self._survey, self.inputs[0].shape[1:3]
+        corner = np.array([[rows.start or 0, columns.start or 0]])
+        box = scene.new_tensor(boxes(corner, given.source.shape[2:], np.array([size])))
+        return given._replace(scene=within(scene, box), prior=prior)
 
     def _read(self, *parts: np.ndarray) -> Given:
         return Given(*(read(part) for read, part in zip(self.readers, parts, strict=True)))

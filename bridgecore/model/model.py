@@ -15,12 +15,14 @@ from bridgecore.data.samples import runs
 from bridgecore.data.shapes import is_occupancy
 from bridgecore.devices import has_fast_bf16, pick_device
 from bridgecore.errors import BridgecoreError
+from bridgecore.estimates.pictures.ensemble import PRETRAINED
 from bridgecore.estimates.storage import pack, unpack
 from bridgecore.files import existing
 from bridgecore.model.frames import TILE, Frames
 from bridgecore.model.tensors import read_tensors, write_tensors
 from bridgecore.model.translator import Blueprint, Translator
 from bridgecore.networks.base import Given
+from bridgecore.networks.dino import Dino
 from bridgecore.settings import Count, Seed, Steps, build, convert, describe
 
 FILE = "best.safetensors"
@@ -77,6 +79,9 @@ class Model:
                     adopted[prefix] = backbone
                     backbone.adopt({name.removeprefix(prefix): tensors.pop(name) for name in own})
                 backbone.network = adopted[prefix].network
+            for prefix, dino in _priors(translator, used=False):
+                own = [name for name in tensors if name.startswith(prefix)]
+                dino.adopt({name.removeprefix(prefix): tensors.pop(name) for name in own})
             translator.load_state_dict(tensors)
         except (BridgecoreError, LookupError, RuntimeError, TypeError) as error:
             raise BridgecoreError(f"{path}: cannot be rebuilt ({error})") from error
@@ -87,6 +92,8 @@ class Model:
         tensors = self.translator.state_dict()
         for prefix, backbone in _backbones(self.translator):
             tensors |= backbone.network.state_dict(prefix=prefix)
+        for prefix, dino in _priors(self.translator, used=True):
+            tensors |= {prefix + name: each.half() for name, each in dino.weights.items()}
         estimates = {}
         for side, estimate in self.translator.estimates.items():
             estimates[side], own = pack(estimate, f"estimate.{side}.")
@@ -105,8 +112,9 @@ class Model:
     ) -> np.ndarray:
         """Translate a batch, or one sample. Outputs have the target's units, shape and dtype.
 
-        With `samples=K`, each input gets K draws, on a new axis after the batch axis. For vectors,
-        the output is otherwise the estimate, unless `steps` is above 1.
+        With `samples=K`, each input gets K draws, on a new axis after the batch axis. Their spread
+        shows what the model is unsure of. For vectors, the output is otherwise the estimate, unless
+        `steps` is above 1.
         """
         direction = Direction.REVERSE if reverse else Direction.FORWARD
         usual = self.default_steps if samples is None else self.draw_steps
@@ -126,7 +134,7 @@ class Model:
         ]
         if len({each.shape[: 1 + len(self.task.source_unit)] for each in inputs}) > 1:
             raise BridgecoreError("the guide must match the input in count and size")
-        outputs = self._sample(inputs, direction, steps, seed, draws)
+        outputs = self._sample(inputs, direction, steps, seed, draws, samples is not None)
         outputs = outputs[:, 0] if samples is None else outputs
         return outputs[0] if alone else outputs
 
@@ -157,7 +165,13 @@ class Model:
         return batch.astype(np.float64 if domain.kind == "vector" else domain.dtype, copy=False)
 
     def _sample(
-        self, inputs: list[np.ndarray], direction: Direction, steps: int, seed: int, draws: int
+        self,
+        inputs: list[np.ndarray],
+        direction: Direction,
+        steps: int,
+        seed: int,
+        draws: int,
+        several: bool,
     ) -> np.ndarray:
         translator, start = self.translator, self.task.domains[direction.start]
         codec, solver = translator.codec(direction.end), translator.blueprint.solver
@@ -171,10 +185,8 @@ class Model:
         device = codec.scaling.scale.device
 
         def sample(given: Given, noise: SampleNoise, size: tuple[int, ...]) -> Tensor:
-            # On a CPU, single precision keeps a sample's result the same in any batch.
-            fast = device.type == "cuda" and has_fast_bf16(device) and self.task.kind != "vector"
-            with torch.autocast(device.type, torch.bfloat16, fast and not self.exact):
-                data = translator.sample(direction, given, solver, steps, noise)
+            with self._precision(device):
+                data = translator.sample(direction, given, solver, steps, noise, several)
             if not data.isfinite().all():
                 raise BridgecoreError("the output overflowed: the input is far outside the data")
             return translator.finish(direction.end, data, size, steps, noise)
@@ -186,8 +198,9 @@ class Model:
             keys = np.sort(parts[0], 1) if start.kind == "views" else parts[0]
             noises = (SampleNoise(keys, seed, draw, device) for draw in range(draws))
             if self.task.kind == "image":
+                frames = Frames(translator, direction, sample, parts, self._precision(device))
                 for draw, noise in enumerate(noises):
-                    scaled = Frames(translator, direction, sample).translate(parts, noise)
+                    scaled = frames.translate(noise)
                     for top in range(0, size[0], TILE):
                         strip = scaled[:, :, top : top + TILE].to(device)
                         outputs[run, draw, top : top + TILE] = codec.scaling.write(strip)
@@ -199,6 +212,11 @@ class Model:
         if codec.domain.fan:
             outputs[:, :, ~codec.domain.fan.inside(size)] = 0
         return outputs
+
+    def _precision(self, device: torch.device) -> torch.autocast:
+        """On a CPU, single precision keeps a sample's result the same in any batch."""
+        fast = device.type == "cuda" and has_fast_bf16(device) and self.task.kind != "vector"
+        return torch.autocast(device.type, torch.bfloat16, fast and not self.exact)
 
     @torch.no_grad()
     def reconstruct(self, batch: np.ndarray, side: str) -> np.ndarray:
@@ -212,6 +230,13 @@ def _backbones(translator: Translator) -> list[tuple[str, Backbone]]:
     """Each frozen network, with the prefix of its tensors. Equal networks share one."""
     frozen = (codec for codec in translator.codecs.values() if isinstance(codec, FrozenCodec))
     return [(f"frozen.{codec.design.digest[:16]}.", codec.backbone) for codec in frozen]
+
+
+def _priors(translator: Translator, used: bool) -> list[tuple[str, Dino]]:
+    """Each ensemble's pretrained network, or only those in use, with the prefix of its tensors."""
+    ways = [way for way in translator.directions if way.end in translator.ensembles]
+    kept = [way for way in ways if not used or PRETRAINED in translator.ensemble(way).used]
+    return [(f"prior.{way.end}.", translator.ensemble(way).head.dino) for way in kept]
 
 
 def _check_size(batch: np.ndarray, domain: Domain, side: str) -> None:

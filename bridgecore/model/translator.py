@@ -18,7 +18,13 @@ from bridgecore.codecs import Codecs
 from bridgecore.codecs.base import Codec
 from bridgecore.data.domains import Direction, Task
 from bridgecore.estimates.estimate import Estimate
+from bridgecore.estimates.pictures.ensemble import Ensemble
 from bridgecore.networks.base import Design, Given, Ports
+from bridgecore.networks.unet import UNet
+from bridgecore.pixels import resize
+
+#: Around an ensemble, a single draw takes this share of the spread. More would only add error.
+SINGLE_SPREAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Link:
     linear: bool = False
     #: The root mean square of target − anchor.
     spread: float = 1.0
+    #: The networks of its ensemble, if it starts from one.
+    members: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,8 +79,11 @@ class Translator(nn.Module):
         self.estimates = estimates or {}
         self.codecs = nn.ModuleDict(codecs or blueprint.codecs.create(self.task, blueprint.windows))
         self.directions = [way for way in Direction if way.end in blueprint.links]
-        self.bridges = nn.ModuleDict()
+        self.bridges, self.ensembles = nn.ModuleDict(), nn.ModuleDict()
         for way in self.directions:
+            if members := blueprint.links[way.end].members:
+                design = cast(UNet, blueprint.network)
+                self.ensembles[way.end] = Ensemble(design, self.task, way, members)
             self.bridges[way.end] = self._create_bridge(way)
             if blueprint.bounds and (end := self.codec(way.end)).domain.kind == "vector":
                 end.scaling.bounds = end.scaling.scale.new_zeros(2, end.domain.channels)
@@ -88,6 +99,9 @@ class Translator(nn.Module):
     def bridge(self, direction: Direction) -> Bridge:
         return cast(Bridge, self.bridges[direction.end])
 
+    def ensemble(self, direction: Direction) -> Ensemble:
+        return cast(Ensemble, self.ensembles[direction.end])
+
     @torch.no_grad()
     def sample(
         self,
@@ -96,14 +110,22 @@ class Translator(nn.Module):
         solver: Solver,
         steps: int,
         noise: Callable[[Tensor], Tensor],
+        several: bool = False,
     ) -> Tensor:
-        """From data to data, by way of the latents."""
-        bridge = self.bridge(direction)
-        if not (estimate := self.estimates.get(direction.end)):
+        """From data to data, by way of the latents. `several` says that this is one of several
+        draws, whose spread should be the true one."""
+        bridge, estimate = self.bridge(direction), self.estimates.get(direction.end)
+        if not (estimate or self.ensembles):
             return self._through(direction, given, lambda z: bridge.sample(z, solver, steps, noise))
         if len(solver.times(bridge.process, steps)) == 2:
             return self.mean(direction, given)
         guess = cast(Tensor, self.guessed(direction, given).guess)
+        if not estimate:
+            ensemble, (mean, expected) = self.ensemble(direction), guess.chunk(2, 1)
+            draw = mean + (1 if several else SINGLE_SPREAD) * ensemble.spread(expected, noise(mean))
+            if detail := float(ensemble.detail):
+                draw += detail * bridge.sample(beside(given, mean), solver, steps, noise)
+            return self.codec(direction.end).clip(draw)
         if bridge.get_buffer("trained"):
             latents = bridge.sample(Given(estimate.context(given.stacked())), solver, steps, noise)
         else:
@@ -128,9 +150,11 @@ class Translator(nn.Module):
         )
 
     def mean(self, direction: Direction, given: Given) -> Tensor:
-        if direction.end not in self.estimates:
+        if not (self.estimates or self.ensembles):
             return self._through(direction, given, self.bridge(direction).mean)
         guess = cast(Tensor, self.guessed(direction, given).guess)
+        if self.ensembles:
+            return self.codec(direction.end).clip(guess.chunk(2, 1)[0])
         if share := float(self.bridge(direction).get_buffer("correction")):
             return guess[:, :-1] + share * self.correction(direction, given._replace(guess=guess))
         return guess[:, :-1]
@@ -139,6 +163,8 @@ class Translator(nn.Module):
         """With the estimate's guess, if there is an estimate. Many draws can share that."""
         if given.guess is None and (estimate := self.estimates.get(direction.end)):
             return given._replace(guess=estimate.guess(given.stacked()))
+        if given.guess is None and self.ensembles:
+            return given._replace(guess=self.ensemble(direction)(given))
         return given
 
     def correction(self, direction: Direction, given: Given) -> Tensor:
@@ -173,6 +199,12 @@ class Translator(nn.Module):
             return bridge
         start, end = self.codec(direction.start), self.codec(direction.end)
         inputs = self.task.inputs(direction)
+        if link.members:  # it draws what to add to the estimate
+            wanted, size = end.space
+            given = wanted + sum(self.task.domains[side].channels for side in inputs)
+            network = plan.network.create(Ports(given, wanted, size, size))
+            origin = Anchor(given, wanted, (Fraction(1),) * 2, linear=True)
+            return Bridge(plan.process, plan.prediction, network, origin, link.spread, False)
         given = sum(self.codec(side).space.channels for side in inputs[: 1 + plan.guide.encoded])
         hinted = "guide" in inputs and plan.guide.hinted
         reverse, other = direction is Direction.REVERSE, direction.opposite
@@ -193,6 +225,12 @@ class Translator(nn.Module):
             plan.refiner.create(len(end.space.size), end.space.channels),
             plan.guide,
         )
+
+
+def beside(given: Given, estimate: Tensor) -> Given:
+    """What the bridge from an ensemble reads: the input and the estimate, at about unit size."""
+    inputs = resize(given.stacked(), tuple(estimate.shape[2:]))
+    return Given(2 * torch.cat([inputs, estimate], 1), mirrored=given.mirrored)
 
 
 def latent_anchor(start: Codec, end: Codec, linear: bool = False) -> Anchor:

@@ -24,6 +24,9 @@ class Given(NamedTuple):
     mirrored: Tensor | None = None
     #: In place of the estimate's own guess, which for a known pair would be too good.
     guess: Tensor | None = None
+    #: For windows of pictures: their `scenes`, and a coarse estimate of each whole target.
+    scene: Tensor | None = None
+    prior: Tensor | None = None
 
     def stacked(self) -> Tensor:
         return self.source if self.guide is None else torch.cat([self.source, self.guide], 1)

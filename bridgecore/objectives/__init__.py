@@ -7,10 +7,12 @@ from bridgecore.objectives.denoising import Denoising, ReverseMean
 from bridgecore.objectives.errors import HeldOutErrors
 from bridgecore.objectives.fusion import Fusion
 from bridgecore.objectives.latent import Predictive, Reconstruction
+from bridgecore.objectives.lessons import Estimated, Lessons, Regression
 from bridgecore.objectives.patches import PatchMatching
 from bridgecore.objectives.realism import AdaptiveRealism
 from bridgecore.objectives.rendering import Rendering
 from bridgecore.objectives.restyling import Restyling
+from bridgecore.objectives.sharpness import Sharpness
 from bridgecore.objectives.teachers import BackTranslation, Resampling
 from bridgecore.objectives.terms import Term
 from bridgecore.objectives.trust import Trusted
@@ -22,18 +24,22 @@ __all__ = [
     "BackTranslation",
     "Cycle",
     "Denoising",
+    "Estimated",
     "Fusion",
     "HeldOutErrors",
     "Independent",
+    "Lessons",
     "ModelAssignment",
     "Pairs",
     "PatchMatching",
     "Predictive",
     "Reconstruction",
+    "Regression",
     "Rendering",
     "Resampling",
     "Restyling",
     "ReverseMean",
+    "Sharpness",
     "Term",
     "Transport",
     "Trusted",

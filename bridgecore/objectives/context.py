@@ -14,7 +14,7 @@ from bridgecore import ranks
 from bridgecore.bridges.noise import StreamNoise
 from bridgecore.devices import upload
 from bridgecore.model.translator import Translator
-from bridgecore.objectives.feed import Batch, Draw, Feed
+from bridgecore.objectives.feed import Batch, Feed
 
 T = TypeVar("T")
 
@@ -71,18 +71,7 @@ class Step:
     def sharing(self, batch: Batch) -> Iterator[Batch]:
         """This rank's part of a batch that every rank drew. An uneven one stays whole."""
         if (count := ranks.count()) > 1 and len(next(iter(batch.sides.values()))) % count == 0:
-
-            def part(values: Tensor) -> Tensor:
-                return values.chunk(count)[ranks.rank()]
-
-            self.parts, batch = (
-                count,
-                Batch(
-                    {side: part(values) for side, values in batch.sides.items()},
-                    None if batch.mirrored is None else part(batch.mirrored),
-                    batch.draw and Draw(*map(part, batch.draw)),
-                ),
-            )
+            self.parts, batch = count, batch.mapped(lambda each: each.chunk(count)[ranks.rank()])
         yield batch
         self.parts = 1
 

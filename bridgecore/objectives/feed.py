@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,16 +17,19 @@ from bridgecore.data.haze import Window
 from bridgecore.data.supervision import Supervision
 from bridgecore.devices import upload
 from bridgecore.estimates.estimate import HeldOut
+from bridgecore.estimates.pictures.ensemble import PRETRAINED
 from bridgecore.metrics.image import patches
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
 from bridgecore.objectives.kept import KeptLatents
+from bridgecore.scenes import boxes, survey, survey_step, within
 
 #: A probe of few samples is repeated up to the least, with other windows and noise.
 PROBE_LEAST = {"image": 16, "mixed": 16, "vector": 256}
 PROBE_MOST = 1024
 #: A frozen codec is slow, so its probes are this many times smaller.
 FROZEN_COST = 4
+_PER_SAMPLE = ("mirrored", "scene", "guess")
 
 
 class Draw(NamedTuple):
@@ -45,18 +48,34 @@ class Batch(NamedTuple):
     draw: Draw | None = None
     #: (B, 2) the stored rows, if these are revealed pairs.
     pairs: np.ndarray | None = None
+    #: For windows of pictures, (B, 4) where each lies. An ensemble needs their whole scenes.
+    boxes: np.ndarray | None = None
+    scene: Tensor | None = None
+    #: An ensemble's guess of each target.
+    guess: Tensor | None = None
 
     @staticmethod
     def joined(parts: "list[Batch]") -> "Batch":
         if len(parts) == 1:
             return parts[0]
         sides = {side: torch.cat([part.sides[side] for part in parts]) for side in parts[0].sides}
-        flags = [part.mirrored for part in parts if part.mirrored is not None]
-        return Batch(sides, torch.cat(flags) if flags else None)
+        extras = {
+            name: torch.cat(found)
+            for name in _PER_SAMPLE
+            if (found := [each for part in parts if (each := getattr(part, name)) is not None])
+        }
+        return Batch(sides)._replace(**extras)  # type: ignore[arg-type]
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """With every tensor changed, and without what names stored rows."""
+        extras = {n: change(each) for n in _PER_SAMPLE if (each := getattr(self, n)) is not None}
+        sides = {side: change(values) for side, values in self.sides.items()}
+        draw = self.draw and Draw(*map(change, self.draw))
+        return Batch(sides, draw=draw)._replace(**extras)  # type: ignore[arg-type]
 
     def given(self, direction: Direction) -> Given:
         guide = self.sides.get("guide") if direction is Direction.FORWARD else None
-        return Given(self.sides[direction.start], guide, self.mirrored)
+        return Given(self.sides[direction.start], guide, self.mirrored, self.guess, self.scene)
 
 
 def as_points(latents: Tensor, count: int = 2048) -> Tensor:
@@ -85,6 +104,20 @@ def plan_windows(task: Task, crop: int | None) -> dict[str, tuple[int, ...]]:
     return {side: tuple(np.multiply(counts, task.unit(side)).tolist()) for side in task.domains}
 
 
+def corners_at(
+    place: np.ndarray, sizes: np.ndarray, window: tuple[int, ...], unit: np.ndarray, overhang: float
+) -> np.ndarray:
+    """The top left corners of windows at `place`, which runs from 0 to 1 along each axis."""
+    room, over = (sizes - window) // unit, (overhang * (window // unit)).astype(int)
+    return ((place * (room + 2 * over + 1)).astype(int) - over).clip(0, room) * unit
+
+
+def mirrored_boxes(places: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    """Where flipped windows lie in their flipped pictures."""
+    signs = np.array([1, -1, 1, -1], np.float32)
+    return np.where(flips[:, None], places[:, [0, 3, 2, 1]] * signs, places)
+
+
 class Feed:
     def __init__(
         self,
@@ -92,7 +125,11 @@ class Feed:
         codecs: Mapping[str, Codec],
         windows: dict[str, tuple[int, ...]],
         flip: bool,
+        overhang: float = 0.0,
     ) -> None:
+        """A window may be drawn with this share of it over an edge, and is then pushed back. Pixels
+        at the edges are otherwise hardly seen."""
+        self.overhang = overhang
         self.data, self.codecs, self.windows, self.flip = data, codecs, windows, flip
         self.fresh = data.haze is not None
         self.kept = {
@@ -103,6 +140,7 @@ class Feed:
         self.resident: dict[str, Tensor] = {}
         #: By the side that an estimate ends at.
         self.held_out: dict[str, HeldOut] = {}
+        self._surveys: dict[tuple[Direction, int], Tensor] = {}
 
     def settle_on(self, device: torch.device, room: int) -> None:
         """Keep each side on the device, as stored, if it fits. The others stream from the store."""
@@ -118,11 +156,35 @@ class Feed:
     def guessed(self, translator: Translator, direction: Direction, batch: Batch) -> Given:
         """A batch's inputs. Where an estimate has seen their pairs, held-out guesses come along."""
         given = batch.given(direction)
+        if translator.ensembles and batch.pairs is not None:
+            rows, ensemble = (
+                batch.pairs[:, SIDES.index(direction.start)],
+                translator.ensemble(direction),
+            )
+            given = self.placed(direction, batch, rows).given(direction)
+            if PRETRAINED in ensemble.used:
+                wholes = (self.sparse(direction.start, row) for row in rows)
+                given = given._replace(prior=ensemble.head.each(map(ensemble.head.dino, wholes)))
         if batch.pairs is None or not (held_out := self.held_out.get(direction.end)):
             return given
-        rows = torch.from_numpy(batch.pairs[:, SIDES.index(direction.start)])
+        starts = torch.from_numpy(batch.pairs[:, SIDES.index(direction.start)])
         estimate = translator.estimates[direction.end]
-        return given._replace(guess=held_out.guess(estimate, rows, given.stacked()))
+        return given._replace(guess=held_out.guess(estimate, starts, given.stacked()))
+
+    def placed(self, direction: Direction, batch: Batch, rows: np.ndarray) -> Batch:
+        """With the scenes of its inputs, which are of these rows."""
+        for row in set(rows.tolist()):
+            if (direction, row) not in self._surveys:
+                wholes = [self.sparse(side, row) for side in self.data.task.inputs(direction)]
+                self._surveys[direction, row] = survey(torch.cat(wholes, 1))
+        scenes = torch.cat([self._surveys[direction, row] for row in rows.tolist()])
+        return batch._replace(scene=within(scenes, upload(np.asarray(batch.boxes), scenes.device)))
+
+    def sparse(self, side: str, row: int) -> Tensor:
+        """A whole picture, as a survey reads it."""
+        picture = self.data.samples[side][row]
+        step = survey_step(picture.shape[:2])
+        return self.codecs[side].read(picture[None, ::step, ::step])
 
     def batch(
         self,
@@ -152,7 +214,10 @@ class Feed:
             else self.codecs[side].read(self._gather(side, rows[side], corners[side], flips))
             for side in rows
         }
-        return Batch(sides, upload(flips, device).float())
+        side = next(iter(rows))
+        sizes = self.data.samples[side].shapes[rows[side], :2]
+        places = mirrored_boxes(boxes(corners[side], self._window(side), sizes), flips)
+        return Batch(sides, upload(flips, device).float(), boxes=places)
 
     def probe(
         self, rows: np.ndarray, side: str | None, values: int, most: int = PROBE_MOST
@@ -192,7 +257,7 @@ class Feed:
         unit, sizes = np.array(self.data.task.unit(side)), self.data.samples[side].shapes[rows, :2]
         if self.kept:
             unit, sizes = np.ones(2, int), np.array([self.kept[side][r].shape[:2] for r in rows])
-        return (place * ((sizes - self._window(side)) // unit + 1)).astype(int) * unit
+        return corners_at(place, sizes, self._window(side), unit, self.overhang)
 
     def _area(self, side: str, corner: np.ndarray) -> Window:
         (top, left), (height, width) = corner, self._window(side)

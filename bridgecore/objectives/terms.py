@@ -40,10 +40,10 @@ class Term:
     phase: str | None = None
     realism: Realism = field(default_factory=NoRealism)
 
-    def loss(self, step: Step, name: str) -> Tensor:
-        """The weighted sum over the directions."""
+    def loss(self, step: Step, name: str, only: Direction | None = None) -> Tensor:
+        """The weighted sum over the directions, or that of `only` one."""
         counts, totals = (self.batch, max(1, round(self.batch * self.reverse))), []
-        for way, count in zip(step.translator.directions, counts, strict=False):
+        for way, count in zip([only] if only else step.translator.directions, counts, strict=False):
             with step.sharing(self.coupling.draw(step, way, count)) as batch:
                 losses = self.objective.loss(step, way, batch)
                 step.record(f"loss/{name}/{way.label}", mean := losses.mean())

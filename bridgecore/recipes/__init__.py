@@ -17,6 +17,7 @@ from bridgecore.recipes.dcdb import dcdb
 from bridgecore.recipes.ddbm import ddbm
 from bridgecore.recipes.diwa import diwa
 from bridgecore.recipes.edm import edm, edm_2d
+from bridgecore.recipes.ensembled import allows_ensemble, check_ensemble, from_ensemble
 from bridgecore.recipes.estimated import allows_estimate, check_estimate, from_estimate
 from bridgecore.recipes.goub import goub
 from bridgecore.recipes.lddbm import lddbm
@@ -76,8 +77,13 @@ def resolve(request: Request, data: Supervision) -> Recipe:
         base = from_estimate(base, method.estimate, data)
     elif method.estimate and data.task.kind == "vector":  # one sweep may cover ρ = 0 too
         overrides = {key: v for key, v in overrides.items() if not key.startswith("estimate.")}
+    if method.estimate and allows_ensemble(overrides, data):
+        base = from_ensemble(base, request.budget, data)
+    elif method.estimate and data.task.kind == "image":
+        overrides = {key: v for key, v in overrides.items() if not key.startswith("ensemble.")}
     recipe = customised(base, overrides, data)
     check_estimate(recipe)
+    check_ensemble(recipe, bool(base.ensemble))
     for term in recipe.active_terms.values():
         term.coupling.check(data.task)
         pictures = term.objective.drafts and data.task.kind == "image"

@@ -16,6 +16,7 @@ from bridgecore.networks.base import Design
 from bridgecore.objectives import Term
 from bridgecore.optimiser import Optimisation
 from bridgecore.settings import Count, Range
+from bridgecore.training.stages import Ensembling
 
 PRETRAINING = "pretraining"
 
@@ -57,6 +58,8 @@ class Recipe:
     precision: Literal["auto", "float32"] = "auto"
     #: If set, the bridge starts from a cross-validated estimate, in place of the anchor.
     estimate: Estimation | None = None
+    #: For pictures: if set, the bridge starts from an ensemble, which trains in stages.
+    ensemble: Ensembling | None = None
     #: Whether outputs that are vectors are held to the range of the real ones.
     bounds: bool = False
     #: What `translate` gives unless it is asked for steps or samples.
@@ -101,4 +104,6 @@ class Recipe:
 
     @property
     def pairs_only(self) -> bool:
+        if self.ensemble:
+            return not self.ensemble.unpaired
         return all(term.coupling.paired for term in self.active_terms.values())

@@ -20,6 +20,7 @@ from bridgecore.files import SCRATCH_PREFIX, locked, read_json, stamp, write_jso
 from bridgecore.model import model
 from bridgecore.model.tensors import read_tensors, write_tensors
 from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten
+from bridgecore.training.ensembling import FROZEN, EnsembleTrainer
 from bridgecore.training.estimating import Estimates, fit_estimates
 from bridgecore.training.loop import Budget, spend
 from bridgecore.training.recipe import Recipe
@@ -82,6 +83,17 @@ def read_estimates(folder: Path) -> Estimates:
     return Estimates.unpack(header.get("estimates", {}), tensors)
 
 
+def read_unseeing(folder: Path) -> model.Model | None:
+    """An ensemble as it was before it trained on its validation pairs. None if it never did."""
+    header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
+    if not any(stint.finishing for stint in build(Progress, header["progress"]).stints):
+        return None
+    found, prefix = model.Model.open(folder), f"{FROZEN}."
+    own = {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+    found.translator.load_state_dict(own)
+    return found
+
+
 def make_plan(request: Request, recipe: Recipe, store: Store, data: Path, folder: Path) -> Plan:
     return Plan(request, recipe, store.digest, os.path.relpath(data.resolve(), folder.resolve()))
 
@@ -108,16 +120,17 @@ def run(
     started = time.monotonic()
     with ranks.joined(), _ours(folder, plan) as (folder, plan):
         budget, seed = plan.request.budget, plan.request.seed
+        create = EnsembleTrainer if plan.recipe.ensemble else Trainer
         if (folder / CHECKPOINT).exists():
             header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
             estimates = Estimates.unpack(header.get("estimates", {}), tensors)
-            trainer = Trainer(plan.recipe, data, seed, pick_device(), estimates)
+            trainer = create(plan.recipe, data, seed, pick_device(), estimates)
             trainer.restore(build(Progress, header["progress"]), tensors)
             _save_model(trainer, plan, folder, header["hardware"])
         else:
             span = (started, budget.seconds) if budget.seconds else None
             estimates = fit_estimates(plan.recipe, data, seed, budget.steps, span)
-            trainer = Trainer(plan.recipe, data, seed, pick_device(), estimates)
+            trainer = create(plan.recipe, data, seed, pick_device(), estimates)
         records, fitted = estimates.pack()
 
         def save() -> None:
@@ -141,7 +154,7 @@ def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> No
     lineage = {
         "request": describe(plan.request),
         "data_digest": plan.data_digest,
-        "supervision": trainer.feed.data.counts(),
+        "supervision": trainer.data.counts(),
         "steps": progress.step,
         "seconds": round(progress.seconds, 1),
         "finished": progress.share == 1,

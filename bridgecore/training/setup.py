@@ -1,5 +1,7 @@
 """Builds an untrained translator, fitted to the scale of the training data."""
 
+from dataclasses import replace
+
 import torch
 
 from bridgecore.bridges.anchors import Anchor, supports_linear_fit
@@ -39,6 +41,15 @@ def create_translator(
         anchored = [way for way in recipe.ways if way.end not in estimates.fitted]
         fits = {way: _fit_link(recipe, feed, way, device) for way in anchored}
         links = {way.end: fits[way][1] if way in fits else Link() for way in recipe.ways}
+        if recipe.ensemble:
+            links = {
+                way.end: replace(
+                    links[way.end],
+                    linear=False,
+                    members=recipe.ensemble.members(way, recipe.ways, data),
+                )
+                for way in recipe.ways
+            }
         parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
         blueprint = Blueprint(
             task,
@@ -61,7 +72,7 @@ def create_translator(
             bounds.copy_(
                 torch.from_numpy(fit_bounds(data.samples[side], rows.marginal(side), ends))
             )
-    for way, (anchor, _) in fits.items():
+    for way, (anchor, _) in () if recipe.ensemble else fits.items():
         translator.bridge(way).anchor = anchor
     return translator.to(device)
 

@@ -16,6 +16,7 @@ from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
 from bridgecore.devices import has_fast_bf16, room_for_data
 from bridgecore.errors import BridgecoreError
+from bridgecore.model.translator import Translator
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Feed
 from bridgecore.optimiser import Optimiser
@@ -25,6 +26,7 @@ from bridgecore.training.pacing import Pacer, paced
 from bridgecore.training.recipe import PRETRAINING, Recipe
 from bridgecore.training.setup import create_translator
 from bridgecore.training.speckling import fit_speckle
+from bridgecore.training.stages import Stint
 from bridgecore.training.validation import FEWEST_TO_JUDGE, Validator, clearly_improves, improves
 
 #: A loss this many times its first value has diverged, even while it is finite.
@@ -59,6 +61,8 @@ class Progress:
     #: If training ended before its budget did, the step at which it began to wind down, and the
     #: share that was spent then.
     winding: tuple[float, ...] = ()
+    #: For an ensemble, each stage that has begun.
+    stints: list[Stint] = field(default_factory=list)
     #: The default sampling steps, if validation chose them.
     sampling_steps: int | None = None
     #: What the recipe decided from the data, and why.
@@ -76,7 +80,7 @@ class Trainer:
         device: torch.device,
         estimates: Estimates | None = None,
     ) -> None:
-        self.recipe, self.seed, self.device = recipe, seed, device
+        self.recipe, self.data, self.seed, self.device = recipe, data, seed, device
         self.estimates = estimates or fit_estimates(recipe, data, seed)
         self.translator = create_translator(recipe, data, seed, device, self.estimates)
         self.average = copy.deepcopy(self.translator).eval().requires_grad_(False)
@@ -98,6 +102,11 @@ class Trainer:
         self._weights = [list[Tensor](m.parameters()) for m in (self.average, self.translator)]
         self._losses: dict[str, list[Tensor]] = {}
         self._terms = {phase: recipe.terms_in(phase) for phase in (PRETRAINING, *recipe.phases)}
+
+    @property
+    def unseeing(self) -> Translator:
+        """The best model whose networks have not trained on the validation pairs."""
+        return self.best
 
     @property
     def validation_cost(self) -> float:
@@ -143,14 +152,17 @@ class Trainer:
         phase, share = self.recipe.phase_at(step.index, step.progress)
         with self._autocast():
             losses = [term.loss(step, name) for name, term in self._terms[phase].items()]
-        total = torch.stack(losses).sum()
+        self._update(step, torch.stack(losses).sum(), step.index, share)
+
+    def _update(self, step: Step, total: Tensor, index: int, share: float) -> None:
+        """`index` and `share` say how far the weights in training have come."""
         if total.requires_grad:  # not so for a reconstruction term on lossless codecs
             total.backward()
-        ranks.average([weight.grad for weight in self._weights[1] if weight.grad is not None])
+        ranks.average([w.grad for w in self.optimiser.parameters.values() if w.grad is not None])
         step.record("loss", total)
-        self.optimiser.step(step.index, share)
+        self.optimiser.step(index, share)
         with torch.no_grad():
-            keep = (step.index / (step.index + 1)) ** (self.recipe.averaging + 1)
+            keep = (index / (index + 1)) ** (self.recipe.averaging + 1)
             torch._foreach_lerp_(self._weights[0], self._weights[1], 1 - keep)
         self.progress.step += 1
 

@@ -8,6 +8,7 @@ and real samples. The first term fails a model that ignores its input, and the s
 copies it. Neither can tell whether the correspondence is the true one.
 """
 
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -62,6 +63,8 @@ class Validator:
     def __init__(self, feed: Feed, translator: Translator) -> None:
         data, solver = feed.data, translator.blueprint.solver
         solver = paced(solver, MOST_STEPS) if solver.steps > MOST_STEPS else solver
+        if translator.ensembles:  # its single draws trade error for detail, not for variety
+            solver = replace(solver, steps=1)
         self.feed, self.solver, self.variety = feed, solver, VARIETY[data.task.kind]
         # Recipes scale the data differently, but their scores must share a unit.
         self.units: dict[str, Tensor | float] = {}

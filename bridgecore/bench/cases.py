@@ -1,0 +1,35 @@
+"""Runs the quality benchmark's cases, each on a core of its own."""
+
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from bridgecore.bench import pictures, quality
+from bridgecore.cores import usable_cores
+from bridgecore.files import write_json
+
+Case = quality.Case | pictures.Case
+
+
+def run_cases(cases: Sequence[Case], out: Path | None = None) -> list[dict[str, Any]]:
+    """Each case's settings and `scores`. `out` keeps them as they come."""
+    found = []
+    with ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool:
+        for case in tqdm(pool.map(_run, cases), total=len(cases), leave=False, disable=None):
+            found.append(case)
+            if out:
+                write_json(out, {"cases": found})
+    return found
+
+
+def _run(case: Case) -> dict[str, Any]:
+    torch.set_num_threads(1)
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
+        return case._asdict() | {"file": case.file.stem, "scores": case.measure(Path(folder))}

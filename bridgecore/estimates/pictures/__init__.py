@@ -1,0 +1,1 @@
+"""The estimate of a picture: its candidates, their weighing, and its spread."""

@@ -1,0 +1,96 @@
+"""Invents sources for unpaired targets, by how the pairs' sources came from their targets.
+
+Nothing here knows the task. Pairs may differ in exposure, blur or cast, so each gets a map of its
+own; what that map leaves unexplained is the pair's noise. An invented source is a target through a
+random pair's map, plus that pair's noise. Without the noise, it would be too clean.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bridgecore.data.domains import Direction
+from bridgecore.estimates.pictures.ensemble import PAIRS
+from bridgecore.objectives.context import Step
+from bridgecore.objectives.feed import Batch
+from bridgecore.objectives.plates import plate_feed, pooled
+from bridgecore.pixel_maps import fit_each, local_features, map_pixels
+from bridgecore.pixels import resize
+from bridgecore.scenes import BOX, survey
+
+#: The step's cache holds unpaired targets under this and their direction. They outlast a stage.
+TARGETS = "targets"
+MOST_PAIRS = 32
+#: A map is moved towards another pair's, or away from it, by up to this share.
+MIXING = 0.4
+
+
+class Degradations(NamedTuple):
+    """Of three kinds for each pair: the reverse network's output; a map of the target's local
+    features; and a map of both. Each errs in its own way, so a student cannot lean on one."""
+
+    #: (3, pairs, features + 1, C) and (3, pairs, C, H, W).
+    maps: Tensor
+    noises: Tensor
+
+
+def invented(
+    step: Step, direction: Direction, rng: np.random.Generator, plate: tuple[Batch, Tensor]
+) -> Batch:
+    """A pair for one of `target_plate`'s."""
+    maps, noises = step.cached(("degradations", direction), lambda: _fit(step, direction))
+    (batch, features), kind = plate, rng.integers(len(maps))
+    one, other = rng.integers(maps.shape[1], size=2)
+    weights = maps[kind, one].lerp(maps[kind, other], rng.uniform(-MIXING, MIXING))
+    noise = (
+        noises[kind, one].flip(2) if step.feed.flip and rng.random() < 0.5 else noises[kind, one]
+    )
+    source = step.feed.codecs[direction.start].clip(map_pixels(features, weights) + noise)
+    assert batch.scene is not None
+    scene = torch.cat([batch.scene[:, :BOX], survey(source)[:, BOX:]], 1)
+    return Batch(batch.sides | {direction.start: source}, scene=scene)
+
+
+def target_plate(
+    step: Step, direction: Direction, rows: np.ndarray, rng: np.random.Generator
+) -> tuple[Batch, Tensor]:
+    """An unpaired target, and its features."""
+    feed = plate_feed(step)
+    batch = feed.placed(direction.opposite, feed.batch({direction.end: rows}, rng), rows)
+    return batch, _features(step, direction, batch)
+
+
+def draw_invented(step: Step, direction: Direction) -> Batch:
+    rows = step.feed.data.revealed.unpaired[direction.end]
+    plate = pooled(
+        step, (TARGETS, direction), rows, lambda r, rng: target_plate(step, direction, r, rng)
+    )
+    return invented(step, direction, step.rng, plate)
+
+
+def _features(step: Step, direction: Direction, batch: Batch) -> Tensor:
+    """Of the targets, at their sources' size: the reverse network's output, then local features."""
+    reverse = step.average.ensemble(direction.opposite)
+    given = reverse.aligned(batch.given(direction.opposite))
+    made, member = reverse.candidate(PAIRS, given)[0], reverse.member(PAIRS)
+    targets = resize(member.values(given).chunk(2, 1)[0], tuple(made.shape[2:]))
+    features = torch.cat([made, local_features(targets / 2)], 1)
+    return features.contiguous(memory_format=torch.channels_last)
+
+
+@torch.no_grad()
+def _fit(step: Step, direction: Direction) -> Degradations:
+    feed, pairs = plate_feed(step), step.feed.data.train.pairs[:MOST_PAIRS]
+    batch = feed.pairs(pairs, np.random.default_rng(step.seed))
+    rows = feed.data.train.paired(direction.end)[:MOST_PAIRS]
+    features = _features(step, direction, feed.placed(direction.opposite, batch, rows))
+    sources = batch.sides[direction.start]
+    both, channels = fit_each(features, sources), sources.shape[1]
+    network, local = torch.zeros_like(both), torch.zeros_like(both)
+    network[:, :channels] = torch.eye(channels)
+    local[:, channels:] = fit_each(features[:, channels:], sources)
+    maps = torch.stack([network, local, both])
+    made = [torch.cat(list(map(map_pixels, features.split(1), kind))) for kind in maps]
+    return Degradations(maps, sources - torch.stack(made))

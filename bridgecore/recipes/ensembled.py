@@ -1,0 +1,106 @@
+"""On pictures with pairs, `auto` and `paired` are an ensemble, and a bridge from it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bridgecore.bridges.solvers import Leap
+from bridgecore.data.domains import Direction
+from bridgecore.data.supervision import Supervision
+from bridgecore.errors import BridgecoreError
+from bridgecore.networks import UNet
+from bridgecore.objectives import Term
+from bridgecore.objectives.lessons import Estimated, Lessons, Regression
+from bridgecore.objectives.sharpness import Sharpness
+from bridgecore.optimiser import Optimisation
+from bridgecore.recipes.sizing import on_gpu
+from bridgecore.training.loop import Budget
+from bridgecore.training.recipe import Recipe
+from bridgecore.training.stages import Ensembling
+
+FEWEST_PAIRS, MOST_CHANNELS = 2, 16
+PATIENCE = 500
+#: About what a step takes, to size a run that has a budget of steps.
+STEP_SECONDS = 0.025
+#: A shorter run fetches no pretrained weights, and smaller pictures try no head on them.
+PRETRAINED_SECONDS, HEAD_SIDE = 30, 64
+#: From budgets in seconds, to the bridge's share.
+BRIDGE = ((120, 600), (0.05, 0.55))
+#: The overrides that an ensemble can follow. Any other asks for a part that it does not have.
+_FOLLOWED = (
+    *("ensemble", "optimiser", "batch", "crop", "flip", "averaging", "precision", "directions"),
+    *("patience", "output", "pacing", "bounds", "terms.pairs.batch", "terms.draws"),
+    *(f"terms.pairs.coupling.{key}" for key in ("invented", "labelled")),
+    *(f"network.{key}" for key in ("width", "depth", "patch", "multipliers")),
+)
+
+
+def allows_ensemble(overrides: dict[str, Any], data: Supervision) -> bool:
+    """Sonar's speckle and freshly drawn haze need the plain bridge."""
+    task = data.task
+    if task.kind != "image" or task.sonar or data.haze or len(data.revealed.pairs) < FEWEST_PAIRS:
+        return False
+    if max(domain.channels for domain in task.domains.values()) > MOST_CHANNELS:
+        return False
+    if any(overrides.get(key, "") in (None, "null") for key in ("ensemble", "crop")):
+        return False
+    return all(any(f"{key}.".startswith(f"{own}.") for own in _FOLLOWED) for key in overrides)
+
+
+def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
+    """The network grows with the time, as far as there are pixels to learn from."""
+    task, seconds = data.task, budget.seconds or STEP_SECONDS * (budget.steps or 0)
+    target = task.domains["target"]
+    # A much enlarged source holds no fine detail, so larger blocks lose nothing.
+    patch = 4 if min(task.scale(Direction.FORWARD)) >= 4 and min(target.size) >= 64 else 2
+    pixels = data.samples["target"].shapes[data.revealed.pairs[:, 1], :2].prod(1).sum()
+    width = (
+        32
+        + 16 * (patch > 2)
+        + 16 * sum(seconds >= s and pixels >= p for s, p in ((400, 2e6), (1000, 2e7)))
+    )
+    width = max(width, 16 * -(-target.channels * patch**2 // 16))
+    network, batch, window = UNet(patch=patch, width=width, multipliers=(1, 1.5, 2)), 12, 20 * patch
+    if patch > 2:
+        batch = 8
+    if on_gpu():
+        network = replace(network, width=2 * width, multipliers=(1, 1.5, 2, 3), depth=2)
+        batch, window = 32, 2 * window
+    settings = Ensembling(
+        unpaired=not base.pairs_only,
+        window=window,
+        bridge_window=window * 6 // 5,
+        bridge=round(float(np.interp(seconds, *BRIDGE)), 3),
+    )
+    if seconds < PRETRAINED_SECONDS:
+        settings = replace(settings, features=None, perceptual=None)
+    if min(task.domains["source"].size) < HEAD_SIDE:
+        settings = replace(settings, features=None)
+    return replace(
+        base,
+        ensemble=settings,
+        network=network,
+        solver=Leap(),
+        terms={
+            "pairs": Term(Regression(), Lessons(), batch),
+            "draws": Term(Sharpness(), Estimated(), max(4, batch // 3)),
+        },
+        optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05, warmup=20),
+        averaging=8.0,
+        pacing=False,
+        patience=PATIENCE,
+    )
+
+
+def check_ensemble(recipe: Recipe, allowed: bool) -> None:
+    """Its parts work only together, and only as `from_ensemble` sets them."""
+    own = {"pairs": (Regression, Lessons), "draws": (Sharpness, Estimated)}
+    found = {name: (type(t.objective), type(t.coupling)) for name, t in recipe.active_terms.items()}
+    parts = {part for each in own.values() for part in each}
+    stray = recipe.ensemble or any(parts & set(each) for each in found.values())
+    if found != own if allowed else stray:
+        raise BridgecoreError(
+            "an ensemble needs pictures, 2 pairs, and its own terms 'pairs' and 'draws', which need"
+            " an ensemble; the methods auto and paired set these"
+        )

@@ -1,0 +1,53 @@
+"""Fits an ensemble's simple candidates, and fetches the pretrained weights that it may use."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bridgecore.data.domains import SIDES, Direction
+from bridgecore.errors import BridgecoreError
+from bridgecore.estimates.pictures.ensemble import MEAN_SIZE, Ensemble
+from bridgecore.metrics.weights import UnavailableError, hub_weights, is_folder
+from bridgecore.networks.base import Given
+from bridgecore.objectives.feed import Feed
+from bridgecore.pixels import resize
+
+PROBE_VALUES = 2**20
+MEAN_PICTURES = 128
+
+
+def probe_pairs(feed: Feed, ensemble: Ensemble) -> tuple[Given, Tensor]:
+    """Some training pairs, aligned."""
+    way, batch = ensemble.way, feed.probe(feed.data.train.pairs, None, PROBE_VALUES)
+    rows = np.asarray(batch.pairs)[:, SIDES.index(way.start)]
+    return ensemble.aligned(feed.placed(way, batch, rows).given(way)), batch.sides[way.end]
+
+
+def fit_simple(feed: Feed, ensemble: Ensemble, unpaired: bool) -> None:
+    """The map of local features and the mean picture, from the feed's training rows."""
+    ensemble.fit_local(*probe_pairs(feed, ensemble))
+    side, rows = ensemble.way.end, feed.data.train
+    known = (rows if unpaired else rows.pairs_only()).marginal(side)[:MEAN_PICTURES]
+    pictures = torch.cat([resize(feed.sparse(side, row), MEAN_SIZE) for row in known])
+    ensemble.mean.copy_(pictures.mean(0))
+
+
+def fit_head(feed: Feed, ensemble: Ensemble, count: int) -> None:
+    way: Direction = ensemble.way
+    pairs = np.array(list(dict.fromkeys(map(tuple, feed.data.train.pairs[: 2 * count])))[:count])
+    sources, targets = ([feed.sparse(s, r) for r in pairs[:, SIDES.index(s)]] for s in way.value)
+    ensemble.head.fit(list(map(ensemble.head.dino, sources)), targets)
+
+
+def fetch(name: str, fits: Callable[[dict[str, Tensor]], bool], kind: str) -> dict[str, Tensor]:
+    """Raises `UnavailableError` for a hub model that cannot be had, which training can do without.
+    A folder that the user named must be right."""
+    try:
+        weights = hub_weights(name)
+    except UnavailableError as error:
+        raise (BridgecoreError(str(error)) if is_folder(name) else error) from None
+    if not fits(weights):
+        raise BridgecoreError(f"{name}: its weights are not those of {kind}")
+    return weights
