@@ -10,6 +10,7 @@ KNOTS = (-0.6, -0.2, 0.2, 0.6)
 SCALES = (0.7, 1.5, 3.0)
 #: A fit reads about this many pixels.
 MOST_PIXELS = 2**17
+RIDGE = 1e-4
 
 
 def local_features(pictures: Tensor) -> Tensor:
@@ -29,26 +30,47 @@ def map_pixels(features: Tensor, weights: Tensor) -> Tensor:
         return (features.movedim(1, -1) @ weights[:-1] + weights[-1]).movedim(-1, 1)
 
 
-def fit_pixels(features: Tensor, targets: Tensor, ridge: float = 1e-4) -> Tensor:
-    """The weights of one map for all the pictures."""
-    return _pooled(*_moments(features, targets), ridge).float()
+def fit_pixels(features: Tensor, targets: Tensor, subsets: list[list[int]]) -> Tensor:
+    """The weights of one map for all the pictures, on one of these subsets of the features.
+
+    Many pixels of few pictures overfit in ways that only another picture shows. So the subset is
+    the one with the least error when each picture is left out in turn.
+    """
+    grams, products = _moments(features, targets)
+    squares = targets.flatten(2)[..., :: _step(features)].double().square().mean(2).sum(1)
+
+    def solved(subset: list[int], gram: Tensor, product: Tensor) -> Tensor:
+        kept, weights = [*subset, features.shape[1]], torch.zeros_like(product)
+        ridge = RIDGE * torch.eye(len(kept)).to(gram)
+        weights[..., kept, :] = torch.linalg.solve(
+            gram[..., kept, :][..., kept] + ridge, product[..., kept, :]
+        )
+        return weights
+
+    def error(subset: list[int]) -> float:
+        others = [(each.sum(0) - each) / (len(each) - 1) for each in (grams, products)]
+        weights = solved(subset, *others)
+        errors = squares + (weights * (grams @ weights - 2 * products)).sum((1, 2))
+        return float((errors.clamp(min=0) + 1e-6).log().mean())
+
+    best = min(subsets, key=error) if len(grams) > 1 else subsets[0]
+    return solved(best, grams.mean(0), products.mean(0)).float()
 
 
 def fit_each(features: Tensor, targets: Tensor, ridge: float = 1e-3) -> Tensor:
     """(B, F + 1, C): a map for each picture. Where a picture says nothing, it is the common one."""
     grams, products = _moments(features, targets)
-    common, eye = _pooled(grams, products, ridge / 10), torch.eye(grams.shape[1]).to(grams)
+    eye = torch.eye(grams.shape[1]).to(grams)
+    common = torch.linalg.solve(grams.mean(0) + RIDGE * eye, products.mean(0))
     return torch.linalg.solve(grams + ridge * eye, products + ridge * common).float()
 
 
+def _step(features: Tensor) -> int:
+    """Odd, so that it meets every column of most pictures."""
+    return 1 + 2 * (features[:, 0].numel() // (2 * MOST_PIXELS))
+
+
 def _moments(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    step = 1 + 2 * (features[:, 0].numel() // (2 * MOST_PIXELS))  # odd, to meet every column
-    x, y = (each.flatten(2)[..., ::step].double() for each in (features, targets))
+    x, y = (each.flatten(2)[..., :: _step(features)].double() for each in (features, targets))
     x = F.pad(x, (0, 0, 0, 1), value=1)
     return x @ x.mT / x.shape[2], x @ y.mT / x.shape[2]
-
-
-def _pooled(grams: Tensor, products: Tensor, ridge: float) -> Tensor:
-    gram = grams.mean(0)
-    gram.diagonal()[:-1] += ridge
-    return torch.linalg.solve(gram, products.mean(0))

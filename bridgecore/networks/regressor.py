@@ -6,6 +6,7 @@ picture's tones.
 
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -65,7 +66,8 @@ class Regressor(nn.Module):
         self.scale.copy_(given.source.std().clamp(min=0.01))
         self.tone.copy_(given.scene[:, BOX:].chunk(2, 1)[1].log().mean(0))
         values = self.values(given)
-        self.skip.copy_(fit_pixels(values, target))
+        common, own = np.split(np.arange(values.shape[1]), 2)
+        self.skip.copy_(fit_pixels(values, target, [[*common], [*own], [*common, *own]]))
         self.unit.copy_((map_pixels(values, self.skip) - target).std().clamp(min=0.01))
 
     def values(self, given: Given) -> Tensor:

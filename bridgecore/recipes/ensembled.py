@@ -26,7 +26,7 @@ STEP_SECONDS = 0.025
 #: A shorter run fetches no pretrained weights, and smaller pictures try no head on them.
 PRETRAINED_SECONDS, HEAD_SIDE = 30, 64
 #: From budgets in seconds, to the bridge's share.
-BRIDGE = ((120, 600), (0.05, 0.55))
+BRIDGE = ((120, 600), (0.08, 0.55))
 #: The overrides that an ensemble can follow. Any other asks for a part that it does not have.
 _FOLLOWED = (
     *("ensemble", "optimiser", "batch", "crop", "flip", "averaging", "precision", "directions"),
@@ -70,7 +70,7 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
     settings = Ensembling(
         unpaired=not base.pairs_only,
         window=window,
-        bridge_window=window * 6 // 5,
+        bridge_window=(32 + 8 * patch) * (1 + on_gpu()),
         bridge=round(float(np.interp(seconds, *BRIDGE)), 3),
     )
     if seconds < PRETRAINED_SECONDS:

@@ -52,7 +52,7 @@ HEAD_PICTURES = (12, 48)
 #: A bridge that has had fewer steps is not judged.
 FEWEST_BRIDGE_STEPS = 30
 #: What one validation costs, in steps.
-VALIDATION_COST = 30
+VALIDATION_COST = 50
 
 
 class EnsembleTrainer(Trainer):

@@ -184,7 +184,7 @@ class Judge:
             ensemble.detail.fill_(max(sound, default=0))
         with torch.autocast(truths.device.type, enabled=False):
             errors = truths - clip(estimates + ensemble.detail * detail)
-            ensemble.spread.fit(errors, expected, self.luck / min(self.count, DRAWN))
+            ensemble.spread.fit(errors, expected, 2 * self.luck / min(self.count, DRAWN) ** 0.75)
 
     def keep_spread(self, ensemble: Ensemble, calibrated: Ensemble) -> None:
         """Networks that train on expect ever less error, whether or not they make less on new

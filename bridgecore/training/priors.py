@@ -14,13 +14,14 @@ from bridgecore.networks.base import Given
 from bridgecore.objectives.feed import Feed
 from bridgecore.pixels import resize
 
-PROBE_VALUES = 2**20
+PROBE_VALUES, PROBE_PICTURES = 2**20, 256
 MEAN_PICTURES = 128
 
 
 def probe_pairs(feed: Feed, ensemble: Ensemble) -> tuple[Given, Tensor]:
-    """Some training pairs, aligned."""
-    way, batch = ensemble.way, feed.probe(feed.data.train.pairs, None, PROBE_VALUES)
+    """Some distinct training pairs, aligned."""
+    way, pairs = ensemble.way, _distinct(feed, PROBE_PICTURES)
+    batch = feed.probe(pairs, None, PROBE_VALUES, len(pairs))
     rows = np.asarray(batch.pairs)[:, SIDES.index(way.start)]
     return ensemble.aligned(feed.placed(way, batch, rows).given(way)), batch.sides[way.end]
 
@@ -36,9 +37,13 @@ def fit_simple(feed: Feed, ensemble: Ensemble, unpaired: bool) -> None:
 
 def fit_head(feed: Feed, ensemble: Ensemble, count: int) -> None:
     way: Direction = ensemble.way
-    pairs = np.array(list(dict.fromkeys(map(tuple, feed.data.train.pairs[: 2 * count])))[:count])
+    pairs = _distinct(feed, count)
     sources, targets = ([feed.sparse(s, r) for r in pairs[:, SIDES.index(s)]] for s in way.value)
     ensemble.head.fit(list(map(ensemble.head.dino, sources)), targets)
+
+
+def _distinct(feed: Feed, count: int) -> np.ndarray:
+    return np.array(list(dict.fromkeys(map(tuple, feed.data.train.pairs[: 2 * count])))[:count])
 
 
 def fetch(name: str, fits: Callable[[dict[str, Tensor]], bool], kind: str) -> dict[str, Tensor]:

@@ -34,7 +34,7 @@ class Ensembling:
     #: The shares of the budget for the reverse direction, and within a direction for the bridge.
     #: The bridge also gets what the networks have no use for.
     reverse: Annotated[float, Range(0.01, 0.9)] = 0.05
-    bridge: Annotated[float, Range(0.01, 0.9)] = 0.06
+    bridge: Annotated[float, Range(0.01, 0.9)] = 0.08
     #: Hub names or folders: DINOv2's small model for the head, and ResNet-18 for the bridge's loss.
     features: str | None = "facebook/dinov2-small"
     perceptual: str | None = "timm/resnet18.tv_in1k"

@@ -2,6 +2,7 @@
 
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ from bridgecore.estimates.pictures.spread import Spread
 from bridgecore.networks.base import Given
 from bridgecore.networks.regressor import Regressor
 from bridgecore.networks.unet import UNet
-from bridgecore.pixel_maps import count_features, fit_pixels, local_features, map_pixels
+from bridgecore.pixel_maps import KNOTS, count_features, fit_pixels, local_features, map_pixels
 from bridgecore.pixels import gaussian, resize
 from bridgecore.scenes import look_up, survey, survey_step
 
@@ -90,7 +91,12 @@ class Ensemble(nn.Module):
         return given._replace(source=pictures, guide=None)
 
     def fit_local(self, given: Given, target: Tensor) -> None:
-        self.local.copy_(fit_pixels(self._features(given), target))
+        features = self._features(given)
+        planes = np.arange(features.shape[1]).reshape(-1, given.source.shape[1])
+        common, *bends = planes[: 1 + len(KNOTS)]
+        *blurs, own = planes[1 + len(KNOTS) :]
+        subsets = ([common, *blurs], [own, *blurs], [common, *bends, *blurs], planes)
+        self.local.copy_(fit_pixels(features, target, [[*np.concatenate(s)] for s in subsets]))
 
     def candidate(self, name: str, given: Given) -> tuple[Tensor, Tensor | None]:
         """For aligned inputs: an estimate, and for a network its expected error."""
