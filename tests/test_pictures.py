@@ -191,6 +191,14 @@ def test_parts_that_an_ensemble_lacks_give_the_plain_bridge(make):
         resolve(Request(overrides={"terms.pairs.coupling": "lessons"}), data)
 
 
+def test_pairs_that_are_not_registered_are_seen_whole(array, blocks, tmp_path):
+    pictures = blocks(40, 64, 64)
+    for name, targets in (("turned", np.rot90(pictures, 1, (1, 2))), ("negative", 255 - pictures)):
+        sides = array("s", pictures), array("t", targets)
+        store = bridgecore.prepare(*sides, pairs="rows", out=tmp_path / f"{name}.h5")
+        assert (resolve(Request(), reveal(store, 1)).ensemble.window == 64) == (name == "turned")
+
+
 def test_a_quarter_of_few_pairs_is_held_out_in_whole_groups(make):
     data = reveal(open_store(make(16)[0]), 1)
     assert len(judging.hold_out(data).validation.pairs) == 4

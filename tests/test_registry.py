@@ -1,5 +1,6 @@
 """The gate, rollback and serving, on a real embedded MLflow."""
 
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote
@@ -95,6 +96,20 @@ def test_an_estimate_gains_nothing_at_the_gate_from_having_seen_the_validation_p
     for params in ({}, {"steps": 4, "seed": 1}):
         expected = model.translate(source[:3], **params)
         np.testing.assert_array_equal(served.predict(source[:3], params), expected)
+
+
+def test_ensembles_meet_at_the_gate_as_they_were_before_they_saw_the_validation_pairs(
+    array, blocks, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    sides = array("s", blocks(60)), array("t", np.roll(blocks(60), 1, 2))
+    data, scores = bridgecore.prepare(*sides, pairs="rows", out="d.h5").path, []
+    for steps in (40, 120):
+        winner = sweep(data, tmp_path / "s", steps=steps, set={"network.width": 16})
+        scores.append(bridgecore.load(tmp_path / "s").lineage["validation"]["forward"])
+    assert "replaces version 1" in winner.verdict
+    found = re.search(r"(\S+) against (\S+)", winner.verdict).groups()
+    assert list(map(float, found)) == pytest.approx(scores[::-1], rel=0.02)
 
 
 def test_few_pairs_rank_a_sweep_by_cross_validation(synthetic, tmp_path, monkeypatch):

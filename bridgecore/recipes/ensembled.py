@@ -7,6 +7,7 @@ import numpy as np
 
 from bridgecore.bridges.solvers import Leap
 from bridgecore.data.domains import Direction
+from bridgecore.data.registration import edge_agreement
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
 from bridgecore.networks import UNet
@@ -20,6 +21,8 @@ from bridgecore.training.recipe import Recipe
 from bridgecore.training.stages import Ensembling
 
 FEWEST_PAIRS, MOST_CHANNELS = 2, 16
+#: The least `edge_agreement` of registered pairs.
+REGISTERED = 0.1
 PATIENCE = 500
 #: About what a step takes, to size a run that has a budget of steps.
 STEP_SECONDS = 0.025
@@ -67,6 +70,13 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
     if on_gpu():
         network = replace(network, width=2 * width, multipliers=(1, 1.5, 2, 3), depth=2)
         batch, window = 32, 2 * window
+    # Small pictures whose sides do not line up must be seen whole.
+    if (
+        window < (whole := max(target.size)) <= (base.crop or 0)
+        and edge_agreement(data) < REGISTERED
+    ):
+        batch, window = max(4, batch * window**2 // whole**2), whole
+        network = replace(network, multipliers=(1, 1.5, 2, 3))
     settings = Ensembling(
         unpaired=not base.pairs_only,
         window=window,

@@ -1,6 +1,7 @@
 """The trainer, for a bridge that starts from an ensemble: it takes the `stages` in turn."""
 
 import copy
+import time
 from dataclasses import replace
 from typing import cast
 
@@ -90,10 +91,12 @@ class EnsembleTrainer(Trainer):
             )
         self.translator.add_module(CRITICS, critics.to(device))
         self.optimiser = Optimiser(self.translator, recipe.optimiser, self.optimiser.dtype)
+        before = time.monotonic()
         self._features = ResNet(self._fetch("perceptual"), device)
         if weights := self._fetch("features"):
             for stage in (stage for stage in self.stages if not stage.member):
                 self.best.ensemble(stage.way).head.dino.adopt(weights)
+        self.waited = time.monotonic() - before
 
     @property
     def unseeing(self) -> Translator:

@@ -145,7 +145,7 @@ def run(
             write_tensors(folder / CHECKPOINT, "checkpoint", VERSION, header, tensors)
             _save_model(trainer, plan, folder, hardware)
 
-        spend(trainer, budget, started, save, watch, stop or Event())
+        spend(trainer, budget, started + trainer.waited, save, watch, stop or Event())
     return trainer.progress
 
 

@@ -81,6 +81,8 @@ class Trainer:
         estimates: Estimates | None = None,
     ) -> None:
         self.recipe, self.data, self.seed, self.device = recipe, data, seed, device
+        #: Seconds spent on fetching weights, which the budget does not count.
+        self.waited = 0.0
         self.estimates = estimates or fit_estimates(recipe, data, seed)
         self.translator = create_translator(recipe, data, seed, device, self.estimates)
         self.average = copy.deepcopy(self.translator).eval().requires_grad_(False)
