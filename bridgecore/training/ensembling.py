@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,8 +41,8 @@ FROZEN = "frozen"
 OVERHANG = 0.25
 #: A network is checked after this many steps, or once its stage's steps have grown by this share.
 CHECK_STEPS, CHECK_GROWTH = 100, 0.25
-#: It cannot be past its best before it has seen each pixel this often.
-PASSES = 25
+#: It cannot be past its best before it has seen this many windows of each picture.
+VISITS = 150
 #: It has gained once its log squared error has fallen by this much.
 GAIN = 0.01
 #: The second network starts from the first, if that had this share of their time.
@@ -174,12 +173,12 @@ class EnsembleTrainer(Trainer):
     def _young(self) -> bool:
         """Whether the stage's network has seen its pictures too seldom to have memorised them."""
         stage, data = self._current[0], self.feed.data
-        rows = np.r_[data.train.paired(side := stage.way.end), data.revealed.unpaired[side]]
-        shapes = data.samples[side].shapes[rows[: None if stage.invents else len(data.train.pairs)]]
+        pictures = (
+            len(data.train.pairs) + len(data.revealed.unpaired[stage.way.end]) * stage.invents
+        )
         stints = zip(self.stages, self.progress.stints, strict=False)
         steps = self.progress.step - min(t.step for s, t in stints if s.trains == stage.trains)
-        seen = steps * self._term.batch * np.prod(self.feed.windows[side])
-        return bool(seen < PASSES * shapes[:, :2].prod(1).sum())
+        return steps * self._term.batch < VISITS * pictures
 
     def _part(self, translator: Translator) -> nn.Module:
         """What the current stage trains."""

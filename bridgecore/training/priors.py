@@ -29,10 +29,21 @@ def probe_pairs(feed: Feed, ensemble: Ensemble) -> tuple[Given, Tensor]:
 def fit_simple(feed: Feed, ensemble: Ensemble, unpaired: bool) -> None:
     """The map of local features and the mean picture, from the feed's training rows."""
     ensemble.fit_local(*probe_pairs(feed, ensemble))
-    side, rows = ensemble.way.end, feed.data.train
-    known = (rows if unpaired else rows.pairs_only()).marginal(side)[:MEAN_PICTURES]
-    pictures = torch.cat([resize(feed.sparse(side, row), MEAN_SIZE) for row in known])
-    ensemble.mean.copy_(pictures.mean(0))
+    side = ensemble.way.end
+
+    def read(rows: np.ndarray) -> Tensor:
+        return torch.cat([resize(feed.sparse(side, row), MEAN_SIZE) for row in rows])
+
+    known = read(_distinct(feed, MEAN_PICTURES)[:, SIDES.index(side)])
+    ensemble.mean.copy_(known.mean(0))
+    if unpaired and len(known) > 1 and len(lone := feed.data.train.unpaired[side]):
+        # The unpaired pictures count as far as they help to predict a pair from the others.
+        theirs, others = (
+            read(lone[:MEAN_PICTURES]).mean(0),
+            (known.sum(0) - known) / (len(known) - 1),
+        )
+        share = ((known - others) * (theirs - others)).sum() / (theirs - others).square().sum()
+        ensemble.mean.lerp_(theirs, share.nan_to_num(0).clamp(0, 1))
 
 
 def fit_head(feed: Feed, ensemble: Ensemble, count: int) -> None:

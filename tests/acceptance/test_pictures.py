@@ -19,7 +19,7 @@ def faces(shared, tmp_path):
 
 
 def test_faces_with_all_pairs(faces, run):
-    result = run(faces, "--time 20m", metrics="lpips")
+    result = run(faces, "--time 10m", metrics="lpips")
     bicubic = result["controls"]["bicubic"]
     assert bicubic["psnr"] == pytest.approx(21.41, abs=0.02)
     assert result["scores"]["1"]["psnr"] >= bicubic["psnr"] + 1.6
@@ -27,7 +27,7 @@ def test_faces_with_all_pairs(faces, run):
 
 
 def test_faces_with_15_pairs(faces, sweep):
-    cells, _ = sweep(faces, "--rho 0.005 --method auto,paired --time 5m")
+    cells, _ = sweep(faces, "--rho 0.005 --method auto,paired --time 2m")
     assert (
         cells["auto", 0.005].estimate("psnr", 1)[0]
         >= cells["paired", 0.005].estimate("psnr", 1)[0] + 0.5
@@ -102,3 +102,29 @@ def test_auto_is_no_worse_than_paired(shared, bridgecore, sweep, no_worse, tmp_p
     cells, _ = sweep("data.h5", "--rho 0.1 --method auto,paired --seeds 3 --time 90s")
     for steps in (1, None):
         assert no_worse(cells, 0.1, "l1", -1, steps)
+
+
+@pytest.mark.parametrize("task", [facades, roadscene])
+def test_a_tenth_of_the_pairs_beats_the_mean_picture(shared, bridgecore, run, tmp_path, task):
+    bridgecore("prepare", *task(shared, tmp_path), "--pairs", "name", "--out", "data.h5")
+    result = run("data.h5", "--rho 0.1 --time 90s")
+    assert result["scores"]["1"]["psnr"] >= result["controls"]["mean target"]["psnr"] + 0.3
+
+
+def sketches(shared, root):
+    folder = shared / "registered/sketch_photo"
+    sides = [("--" + side, folder / "train" / side) for side in SIDES]
+    sides += [("--test-" + side, folder / "test" / side) for side in SIDES]
+    return [part for side in sides for part in side]
+
+
+@pytest.mark.xfail(reason="LPIPS falls by 9% on faces and by 18% on sketches")
+@pytest.mark.parametrize("task", [None, sketches, facades])
+def test_draws_are_worth_their_error(shared, bridgecore, run, request, tmp_path, task):
+    if task:
+        bridgecore("prepare", *task(shared, tmp_path), "--pairs", "name", "--out", "data.h5")
+    data = "data.h5" if task else request.getfixturevalue("faces")
+    mean, draw = run(data, "--time 10m", metrics="lpips,fd_tv")["scores"].values()
+    assert draw["psnr"] >= mean["psnr"] - 1.5
+    assert draw["lpips"] <= 0.8 * mean["lpips"]
+    assert draw["fd_tv"] <= 0.7 * mean["fd_tv"]
