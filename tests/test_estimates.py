@@ -22,7 +22,7 @@ from bridgecore.estimates.fitting import CANDIDATES, fit_estimate
 from bridgecore.estimates.linear import Mean
 from bridgecore.estimates.storage import pack, unpack
 from bridgecore.estimates.views import Side
-from bridgecore.estimates.weighing import _on_simplex
+from bridgecore.estimates.weighing import on_simplex
 from bridgecore.metrics import regression
 
 seeds = st.integers(0, 2**31)
@@ -64,7 +64,7 @@ def test_ridge_leaves_out_groups_as_refitting_does(seed, features, count, interc
 def test_weights_are_the_best_on_the_simplex(seed, count):
     errors = (normal(seed, 30, count) + normal(seed + 1, 30, 1)).double().numpy()
     gram = errors.T @ errors
-    weights, constraint = _on_simplex(gram), {"type": "eq", "fun": lambda w: w.sum() - 1}
+    weights, constraint = on_simplex(gram), {"type": "eq", "fun": lambda w: w.sum() - 1}
     best = minimize(
         lambda w: w @ gram @ w,
         np.ones(count) / count,

@@ -75,7 +75,7 @@ def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python):
     stages = ("evaluate", "prepare", "report", "sweep")
     assert repro() == [f"{stage}@{task}" for stage in stages for task in ("photos", "synthetic")]
     assert repro() == []
-    params["tasks"]["photos"]["sweep"]["steps"] = 6
+    params["tasks"]["photos"]["sweep"]["steps"] = 100
     assert repro() == ["evaluate@photos", "report@photos", "sweep@photos"]
     assert len(list(project.glob("out/photos/sweep/trials/*"))) == 1
     metrics = json.loads(dvc("metrics", "show", "--json"))[""]["data"]
@@ -89,7 +89,7 @@ print(bridgecore.load("models:/photos@champion").lineage["steps"])
 print(connect(False).search_runs(["1"])[0].data.tags["mlflow.source.git.commit"])
 """
     head = subprocess.check_output([*git, "rev-parse", "HEAD"], cwd=project, text=True)
-    assert python("-c", script, cwd=project).stdout == f"6\n{head}"
+    assert python("-c", script, cwd=project).stdout == f"100\n{head}"
 
 
 @pytest.mark.parametrize("task", ["shapes_paper", "faces_paper", "depth_paper", "haze"])

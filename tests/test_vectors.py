@@ -206,7 +206,7 @@ def test_every_kind_of_predictor_exports(learn, cli, tmp_path, monkeypatch, reve
     def evenly(gram):
         return np.full(len(gram), 1 / len(gram))
 
-    monkeypatch.setattr("bridgecore.estimates.weighing._on_simplex", evenly)
+    monkeypatch.setattr("bridgecore.estimates.weighing.on_simplex", evenly)
     monkeypatch.setattr("bridgecore.training.trainer.clearly_improves", lambda new, old: True)
     x, y = (side[:, :20].astype(np.float32) for side in two_views(200))
     model, inputs = learn(x, y, 60, steps=6, set={}), (y if reverse else x)[:1] + 0.1

@@ -7,7 +7,7 @@ import numpy as np
 
 from bridgecore.bridges.solvers import Leap
 from bridgecore.data.domains import Direction
-from bridgecore.data.registration import edge_agreement
+from bridgecore.data.registration import edge_agreement, sideways_share
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
 from bridgecore.networks import UNet
@@ -22,7 +22,9 @@ from bridgecore.training.stages import Ensembling
 
 FEWEST_PAIRS, MOST_CHANNELS = 2, 16
 #: The least `edge_agreement` of registered pairs.
-REGISTERED = 0.1
+REGISTERED = 0.025
+#: From this `sideways_share`, flipped pairs would teach the opposite shift.
+SHIFTED = 0.1
 PATIENCE = 500
 #: About what a step takes, to size a run that has a budget of steps.
 STEP_SECONDS = 0.025
@@ -98,6 +100,7 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
         },
         optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05, warmup=20),
         averaging=8.0,
+        flip=sideways_share(data) < SHIFTED,
         pacing=False,
         patience=PATIENCE,
     )
