@@ -17,7 +17,7 @@ from bridgecore.data.haze import Window
 from bridgecore.data.supervision import Supervision
 from bridgecore.devices import upload
 from bridgecore.estimates.estimate import HeldOut
-from bridgecore.estimates.pictures.ensemble import PRETRAINED
+from bridgecore.estimates.pictures.ensemble import PRETRAINED, Ensemble
 from bridgecore.metrics.image import patches
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
@@ -163,8 +163,7 @@ class Feed:
             )
             given = self.placed(direction, batch, rows).given(direction)
             if PRETRAINED in ensemble.used:
-                wholes = (self.sparse(direction.start, row) for row in rows)
-                given = given._replace(prior=ensemble.head.each(map(ensemble.head.dino, wholes)))
+                given = given._replace(prior=self.priors(ensemble, rows))
         if batch.pairs is None or not (held_out := self.held_out.get(direction.end)):
             return given
         starts = torch.from_numpy(batch.pairs[:, SIDES.index(direction.start)])
@@ -179,6 +178,12 @@ class Feed:
                 self._surveys[direction, row] = survey(torch.cat(wholes, 1))
         scenes = torch.cat([self._surveys[direction, row] for row in rows.tolist()])
         return batch._replace(scene=within(scenes, upload(np.asarray(batch.boxes), scenes.device)))
+
+    def priors(self, ensemble: Ensemble, rows: np.ndarray) -> Tensor:
+        """Its head's estimate for each of these input rows. A repeated row is read once."""
+        distinct, back = np.unique(rows, return_inverse=True)
+        wholes = (self.sparse(ensemble.way.start, row) for row in distinct)
+        return ensemble.head.each(map(ensemble.head.dino, wholes))[back]
 
     def sparse(self, side: str, row: int) -> Tensor:
         """A whole picture, as a survey reads it."""

@@ -143,7 +143,7 @@ class EnsembleTrainer(Trainer):
 
     def settle(self) -> None:
         if self._finishing and not self._between:
-            self._part(self.best).load_state_dict(self._part(self.average).state_dict())
+            self._keep_average()
 
     def tensors(self) -> dict[str, Tensor]:
         return super().tensors() | self.frozen.state_dict(prefix=f"{FROZEN}.")
@@ -176,14 +176,21 @@ class EnsembleTrainer(Trainer):
         pictures = (
             len(data.train.pairs) + len(data.revealed.unpaired[stage.way.end]) * stage.invents
         )
-        stints = zip(self.stages, self.progress.stints, strict=False)
-        steps = self.progress.step - min(t.step for s, t in stints if s.trains == stage.trains)
+        steps = self.progress.step - min(t.step for _, t in self._course(*stage.trains))
         return steps * self._term.batch < VISITS * pictures
 
     def _part(self, translator: Translator) -> nn.Module:
         """What the current stage trains."""
         way, member = self._current[0].trains
         return translator.ensemble(way).member(member) if member else translator.bridge(way)
+
+    def _keep_average(self) -> None:
+        self._part(self.best).load_state_dict(self._part(self.average).state_dict())
+
+    def _course(self, way: Direction, member: str | None) -> list[tuple[Stage, Stint]]:
+        """The stages that one network has begun."""
+        begun = zip(self.stages, self.progress.stints, strict=False)
+        return [(stage, stint) for stage, stint in begun if stage.trains == (way, member)]
 
     def _open(self) -> None:
         progress = self.progress
@@ -251,8 +258,7 @@ class EnsembleTrainer(Trainer):
         )
         self._term: Term = self.recipe.active_terms["pairs" if stage.member else "draws"]
         if stage.member:
-            stints = zip(self.stages, self.progress.stints, strict=False)
-            helped = any(s.trains == stage.trains and s.labels and t.useful for s, t in stints)
+            helped = any(s.labels and t.useful for s, t in self._course(*stage.trains))
             most = cast(Lessons, self._term.coupling)
             labelled = min(most.labelled, inputs) * stage.labels * (not stage.finishing or helped)
             lessons = Lessons(
@@ -277,7 +283,7 @@ class EnsembleTrainer(Trainer):
         least, stint.checked = self.memory.setdefault(key, errors), progress.step
         level = self.memory.setdefault(f"{key}.level", errors.mean() + 2 * GAIN)
         if not judge.clearly_worse(errors, least):
-            self._part(self.best).load_state_dict(self._part(self.average).state_dict())
+            self._keep_average()
             judge.known[name], stint.kept = outputs, progress.step
             stint.useful = progress.share - stint.start
         if errors.mean() < least.mean():
@@ -291,7 +297,7 @@ class EnsembleTrainer(Trainer):
         way, ensemble = stage.way, self.best.ensemble(stage.way)
         stint.closed = True
         if not stage.member or stage.finishing:
-            self._part(self.best).load_state_dict(self._part(self.average).state_dict())
+            self._keep_average()
         if stage.finishing:
             with self._autocast():
                 self.judges[way].keep_spread(ensemble, self.frozen.ensemble(way))
@@ -311,8 +317,7 @@ class EnsembleTrainer(Trainer):
 
     def _weigh(self, way: Direction, trying_head: bool = False) -> None:
         ensemble, progress = self.best.ensemble(way), self.progress
-        stints = zip(self.stages, progress.stints, strict=False)
-        taught = any(s.trains == (way, UNPAIRED) and t.kept > t.step for s, t in stints)
+        taught = any(t.kept > t.step for _, t in self._course(way, UNPAIRED))
         with self._autocast():
             if trying_head:
                 fit_head(self._wide, ensemble, HEAD_PICTURES[0])

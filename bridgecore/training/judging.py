@@ -85,14 +85,14 @@ class Judge:
         self.truths, self.count = self.batch.sides[way.end], len(set(self.rows.tolist()))
         #: The first so many windows are those on which every method is validated.
         self.shared = len(parts[0].sides[way.end])
-        #: The best ensemble's outputs, by candidate. Whoever changes one drops its entry.
+        #: The best ensemble's outputs, by candidate. Whoever changes one replaces its entry.
         self.known: Candidates = {}
 
     def _probe(self, pairs: np.ndarray) -> Batch:
-        batch, samples = self.feed.probe(pairs, None, MOST_VALUES), self.feed.data.samples["target"]
+        samples = self.feed.data.samples["target"]
         if samples.uniform and samples.domain.size == self.feed.windows["target"]:
             return self.feed.probe(pairs, None, MOST_VALUES, len(pairs))  # no other windows to see
-        return batch
+        return self.feed.probe(pairs, None, MOST_VALUES)
 
     def outputs(
         self, ensemble: Ensemble, name: str, count: int | None = None
@@ -102,11 +102,7 @@ class Judge:
             block = slice(start, min(start + BLOCK, len(rows)))
             given = self._given(block)
             if name == PRETRAINED:
-                distinct, back = np.unique(rows[block], return_inverse=True)
-                wholes = (self.feed.sparse(self.way.start, row) for row in distinct)
-                given = given._replace(
-                    prior=ensemble.head.each(map(ensemble.head.dino, wholes))[back]
-                )
+                given = given._replace(prior=self.feed.priors(ensemble, rows[block]))
             parts.append(ensemble.candidate(name, ensemble.aligned(given)))
         errors = [error for _, error in parts if error is not None]
         return torch.cat([each for each, _ in parts]), torch.cat(errors) if errors else None
