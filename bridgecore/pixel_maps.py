@@ -1,5 +1,6 @@
 """Affine maps of each pixel's features, by least squares."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -24,30 +25,41 @@ def count_features(channels: int) -> int:
     return channels * (1 + len(KNOTS) + len(SCALES))
 
 
+def with_own_channels(planes: list[np.ndarray], wanted: int) -> list[np.ndarray]:
+    """Subsets for `fit_pixels`, from tables (K, channels of the input). Where the channels agree,
+    each first comes without crosstalk, which a few pictures' colours teach wrongly."""
+    apart = [each for each in planes if each.shape[1] == wanted > 1]
+    return [*apart, *(each.flatten() for each in planes)]
+
+
 def map_pixels(features: Tensor, weights: Tensor) -> Tensor:
     """(B, F, H, W) features through (F + 1, C) weights, whose last row is the offset."""
     with torch.autocast(features.device.type, enabled=False):
         return (features.movedim(1, -1) @ weights[:-1] + weights[-1]).movedim(-1, 1)
 
 
-def fit_pixels(features: Tensor, targets: Tensor, subsets: list[list[int]]) -> Tensor:
+def fit_pixels(features: Tensor, targets: Tensor, subsets: list[np.ndarray]) -> Tensor:
     """The weights of one map for all the pictures, on one of these subsets of the features.
 
     Many pixels of few pictures overfit in ways that only another picture shows. So the subset is
-    the one with the least error when each picture is left out in turn.
+    the one with the least error when each picture is left out in turn, and for one picture the
+    first. A subset of shape (K, C) gives each channel its own features.
     """
     grams, products = _moments(features, targets)
     squares = targets.flatten(2)[..., :: _step(features)].double().square().mean(2).sum(1)
 
-    def solved(subset: list[int], gram: Tensor, product: Tensor) -> Tensor:
-        kept, weights = [*subset, features.shape[1]], torch.zeros_like(product)
-        ridge = RIDGE * torch.eye(len(kept)).to(gram)
-        weights[..., kept, :] = torch.linalg.solve(
-            gram[..., kept, :][..., kept] + ridge, product[..., kept, :]
-        )
+    def solved(subset: np.ndarray, gram: Tensor, product: Tensor) -> Tensor:
+        weights = torch.zeros_like(product)
+        for channel, own in enumerate(subset.reshape(len(subset), -1).T.tolist()):
+            kept, outputs = [*own, features.shape[1]], slice(None)
+            outputs = slice(channel, channel + 1) if subset.ndim > 1 else outputs
+            ridge = RIDGE * torch.eye(len(kept)).to(gram)
+            weights[..., kept, outputs] = torch.linalg.solve(
+                gram[..., kept, :][..., kept] + ridge, product[..., kept, outputs]
+            )
         return weights
 
-    def error(subset: list[int]) -> float:
+    def error(subset: np.ndarray) -> float:
         others = [(each.sum(0) - each) / (len(each) - 1) for each in (grams, products)]
         weights = solved(subset, *others)
         errors = squares + (weights * (grams @ weights - 2 * products)).sum((1, 2))

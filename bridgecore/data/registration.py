@@ -11,6 +11,9 @@ from bridgecore.pixel_maps import fit_pixels, map_pixels
 from bridgecore.pixels import gaussian, resize
 
 PAIRS, SIDE = 32, 64
+#: Colours are kept if the sides' tints correlate this well, and one tone map for all channels has
+#: at most this many times the error of one for each.
+SAME_TINTS, ALIKE = 0.6, 1.15
 
 
 def edge_agreement(data: Supervision) -> float:
@@ -27,7 +30,7 @@ def edge_agreement(data: Supervision) -> float:
 
 
 def _edges(picture: np.ndarray, size: np.ndarray) -> Tensor:
-    planes = torch.from_numpy(np.atleast_3d(picture).astype(np.float64)).movedim(-1, 0)[None]
+    planes = _planes(picture)
     planes = F.adaptive_avg_pool2d(planes - planes.mean((2, 3), True), (size[0], size[1]))
     slopes = torch.cat(torch.gradient(planes / (planes.std() + 1e-30), dim=(2, 3)), 1)
     return slopes.norm(dim=1, keepdim=True).sqrt().float()
@@ -36,20 +39,46 @@ def _edges(picture: np.ndarray, size: np.ndarray) -> Tensor:
 def sideways_share(data: Supervision) -> float:
     """The share of an affine map's error that the source's left-to-right slope explains. It is
     large if the sides are shifted, which a mirrored pair would show the other way round."""
-    pairs, sides = data.revealed.pairs[:PAIRS], []
-    for at, side in enumerate(SIDES):
-        height, width = np.multiply(_common_units(data), data.task.unit(side))
-        pictures = (data.samples[side][row][:height, :width] for row in pairs[:, at])
-        planes = torch.from_numpy(np.stack(list(map(np.atleast_3d, pictures))).astype(np.float64))
-        planes = (planes - planes.mean()) / (planes.std() + 1e-30)
-        sides.append(planes.movedim(-1, 1).float())
-    source, target = resize(sides[0], tuple(sides[1].shape[2:])), sides[1]
+    source, target = ((each - each.mean()) / (each.std() + 1e-30) for each in _corners(data))
+    source, target = source.float(), target.float()
     features = torch.cat([source, source.roll(1, 3) - source.roll(-1, 3)], 1)
     plain, sloped = (
-        float((map_pixels(features, fit_pixels(features, target, [[*range(n)]])) - target).var())
+        float((map_pixels(features, fit_pixels(features, target, [np.arange(n)])) - target).var())
         for n in (source.shape[1], features.shape[1])
     )
     return 1 - (sloped + 1e-4) / (plain + 1e-4)
+
+
+def keeps_colours(data: Supervision) -> bool:
+    """Whether the target has the source's colours, and all three channels fare alike. A pair with
+    its channels in another order is then a pair too."""
+    if {(each.dtype, each.channels) for each in data.task.domains.values()} != {("uint8", 3)}:
+        return False
+    source, target = (each.movedim(1, 0).flatten(1) for each in _corners(data, spread=True))
+    tints = [(each - each.mean(0)).flatten() for each in (source, target)]
+
+    def error(x: Tensor, y: Tensor) -> float:
+        """Of a line through each row."""
+        x, y = x - x.mean(1, True), y - y.mean(1, True)
+        return float((y - x * (x * y).sum(1, True) / (x.square().sum(1, True) + 1e-9)).var())
+
+    alike = error(source.reshape(1, -1), target.reshape(1, -1)) <= ALIKE * error(source, target)
+    return alike and float(F.cosine_similarity(tints[0], tints[1], 0)) >= SAME_TINTS
+
+
+def _corners(data: Supervision, spread: bool = False) -> tuple[Tensor, Tensor]:
+    """A corner of some pairs, at the target's size; or with `spread`, the whole shrunk to it."""
+    pairs, sides, units = data.revealed.pairs[:PAIRS], [], _common_units(data)
+    for at, side in enumerate(SIDES):
+        height, width = np.multiply(units, data.task.unit(side)).tolist()
+        part = slice(None) if spread else (slice(height), slice(width))
+        pictures = (_planes(data.samples[side][row][part]) for row in pairs[:, at])
+        sides.append(torch.cat([resize(each, (height, width)) for each in pictures]))
+    return resize(sides[0], tuple(sides[1].shape[2:])), sides[1]
+
+
+def _planes(picture: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(picture).astype(np.float64)).movedim(-1, 0)[None]
 
 
 def _common_units(data: Supervision) -> np.ndarray:

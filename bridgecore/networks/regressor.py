@@ -24,7 +24,7 @@ from bridgecore.networks.layers import (
     unfold,
 )
 from bridgecore.networks.unet import UNet
-from bridgecore.pixel_maps import fit_pixels, map_pixels
+from bridgecore.pixel_maps import fit_pixels, map_pixels, with_own_channels
 from bridgecore.scenes import BOX, positions
 
 CUE_WIDTH = 64
@@ -66,8 +66,9 @@ class Regressor(nn.Module):
         self.scale.copy_(given.source.std().clamp(min=0.01))
         self.tone.copy_(given.scene[:, BOX:].chunk(2, 1)[1].log().mean(0))
         values = self.values(given)
-        common, own = np.split(np.arange(values.shape[1]), 2)
-        self.skip.copy_(fit_pixels(values, target, [[*common], [*own], [*common, *own]]))
+        both = np.arange(values.shape[1]).reshape(2, -1)
+        subsets = with_own_channels([both[:1], both[1:], both], target.shape[1])
+        self.skip.copy_(fit_pixels(values, target, subsets))
         self.unit.copy_((map_pixels(values, self.skip) - target).std().clamp(min=0.01))
 
     def values(self, given: Given) -> Tensor:

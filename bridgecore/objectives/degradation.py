@@ -2,7 +2,8 @@
 
 Nothing here knows the task. Pairs may differ in exposure, blur or cast, so each gets a map of its
 own; what that map leaves unexplained is the pair's noise. An invented source is a target through a
-random pair's map, plus that pair's noise. Without the noise, it would be too clean.
+random pair's map, under a colour cast like the pairs', plus another pair's noise. Without the
+noise, it would be too clean. With the pair's own, a student would tell the map by it.
 """
 
 from typing import NamedTuple
@@ -34,20 +35,25 @@ class Degradations(NamedTuple):
     #: (3, pairs, features + 1, C) and (3, pairs, C, H, W).
     maps: Tensor
     noises: Tensor
+    #: (pairs, C): the logarithm of each source's gains over the mean map's, less their mean.
+    casts: Tensor
 
 
 def invented(
     step: Step, direction: Direction, rng: np.random.Generator, plate: tuple[Batch, Tensor]
 ) -> Batch:
     """A pair for one of `target_plate`'s."""
-    maps, noises = step.cached(("degradations", direction), lambda: _fit(step, direction))
+    maps, noises, casts = step.cached(("degradations", direction), lambda: _fit(step, direction))
     (batch, features), kind = plate, rng.integers(len(maps))
-    one, other = rng.integers(maps.shape[1], size=2)
-    weights = maps[kind, one].lerp(maps[kind, other], rng.uniform(-MIXING, MIXING))
-    noise = (
-        noises[kind, one].flip(2) if step.feed.flip and rng.random() < 0.5 else noises[kind, one]
-    )
-    source = step.feed.codecs[direction.start].clip(map_pixels(features, weights) + noise)
+    (one, other, noisy), mixing = rng.integers(len(casts), size=3), rng.uniform(-MIXING, MIXING)
+    weights, noise = maps[kind, one].lerp(maps[kind, other], mixing), noises[kind, noisy]
+    noise = noise.flip(2) if step.feed.flip and rng.random() < 0.5 else noise
+    # A normal draw with the casts' mean and covariance takes the place of the map's own.
+    shares = casts.new_tensor(rng.standard_normal(len(casts)) / len(casts) ** 0.5)
+    cast = casts.mean(0) + (shares[:, None] * (casts - casts.mean(0))).sum(0)
+    cast = cast - casts[one].lerp(casts[other], mixing) * bool(kind)
+    source = (map_pixels(features, weights) + noise + 1) * cast.exp()[:, None, None] - 1
+    source = step.feed.codecs[direction.start].clip(source)
     assert batch.scene is not None
     scene = torch.cat([batch.scene[:, :BOX], survey(source)[:, BOX:]], 1)
     return Batch(batch.sides | {direction.start: source}, scene=scene)
@@ -93,4 +99,7 @@ def _fit(step: Step, direction: Direction) -> Degradations:
     local[:, channels:] = fit_each(features[:, channels:], sources)
     maps = torch.stack([network, local, both])
     made = [torch.cat(list(map(map_pixels, features.split(1), kind))) for kind in maps]
-    return Degradations(maps, sources - torch.stack(made))
+    usual = map_pixels(features, local.mean(0))
+    true, mapped = ((each + 1).mean((2, 3)).clamp(min=0.01).log() for each in (sources, usual))
+    casts = true - mapped
+    return Degradations(maps, sources - torch.stack(made), casts - casts.mean(1, keepdim=True))

@@ -1,6 +1,7 @@
 """What the networks of an ensemble, and the bridge from it, train on."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from bridgecore.objectives.degradation import draw_invented, invented, target_pl
 from bridgecore.objectives.feed import Batch
 from bridgecore.objectives.plates import cut, plate_feed, pooled
 from bridgecore.objectives.terms import Objective
+from bridgecore.scenes import BOX
 from bridgecore.settings import Share
 
 #: Errors count squared up to this share of an affine map's error, and plainly beyond it.
@@ -35,6 +37,9 @@ class Lessons(Coupling, name="lessons"):
     #: ensemble's output.
     invented: Share = 0.75
     labelled: Share = 0.25
+    #: The share of known pairs whose channels are put in a random order. A few pictures' colours
+    #: are otherwise soon memorised.
+    shuffled: Share = 0.0
 
     def draw(self, step: Step, direction: Direction, count: int) -> Batch:
         feed, plates = step.feed, list[Batch]()
@@ -45,8 +50,20 @@ class Lessons(Coupling, name="lessons"):
         if len(plates) < count:
             pairs = step.rng.choice(feed.data.train.pairs, count - len(plates))
             rows = pairs[:, SIDES.index(direction.start)]
-            parts.append(feed.placed(direction, feed.pairs(pairs, step.rng), rows))
+            known = feed.placed(direction, feed.pairs(pairs, step.rng), rows)
+            parts.append(self._shuffle(step, known) if self.shuffled else known)
         return Batch.joined(parts)
+
+    def _shuffle(self, step: Step, batch: Batch) -> Batch:
+        count, channels = batch.sides["target"].shape[:2]
+        usual, chosen = np.tile(np.arange(channels), (count, 1)), step.rng.random((count, 1))
+        order = np.where(chosen < self.shuffled, step.rng.permuted(usual, axis=1), usual)
+        at, scene = np.arange(count)[:, None], cast(Tensor, batch.scene)
+        tones = scene[at, BOX + np.c_[order, order + channels]]
+        return batch._replace(
+            sides={side: values[at, order] for side, values in batch.sides.items()},
+            scene=torch.cat([scene[:, :BOX], tones], 1),
+        )
 
 
 @dataclass(frozen=True)

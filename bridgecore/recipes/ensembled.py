@@ -7,7 +7,7 @@ import numpy as np
 
 from bridgecore.bridges.solvers import Leap
 from bridgecore.data.domains import Direction
-from bridgecore.data.registration import edge_agreement, sideways_share
+from bridgecore.data.registration import edge_agreement, keeps_colours, sideways_share
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
 from bridgecore.networks import UNet
@@ -25,6 +25,8 @@ FEWEST_PAIRS, MOST_CHANNELS = 2, 16
 REGISTERED = 0.025
 #: From this `sideways_share`, flipped pairs would teach the opposite shift.
 SHIFTED = 0.1
+#: Where pairs keep their colours, this many over their count are drawn with shuffled channels.
+SHUFFLED = 4
 PATIENCE = 500
 #: About what a step takes, to size a run that has a budget of steps.
 STEP_SECONDS = 0.025
@@ -36,7 +38,7 @@ BRIDGE = ((120, 600), (0.08, 0.55))
 _FOLLOWED = (
     *("ensemble", "optimiser", "batch", "crop", "flip", "averaging", "precision", "directions"),
     *("patience", "output", "pacing", "bounds", "terms.pairs.batch", "terms.draws"),
-    *(f"terms.pairs.coupling.{key}" for key in ("invented", "labelled")),
+    *(f"terms.pairs.coupling.{key}" for key in ("invented", "labelled", "shuffled")),
     *(f"network.{key}" for key in ("width", "depth", "patch", "multipliers")),
 )
 
@@ -89,13 +91,15 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
         settings = replace(settings, features=None, perceptual=None)
     if min(task.domains["source"].size) < HEAD_SIDE:
         settings = replace(settings, features=None)
+    shuffled = round(min(1, SHUFFLED / len(data.revealed.pairs)), 3)
+    shuffled *= "guide" not in task.domains and keeps_colours(data)
     return replace(
         base,
         ensemble=settings,
         network=network,
         solver=Leap(),
         terms={
-            "pairs": Term(Regression(), Lessons(), batch),
+            "pairs": Term(Regression(), Lessons(shuffled=shuffled), batch),
             "draws": Term(Sharpness(), Estimated(), max(4, batch // 3)),
         },
         optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05, warmup=20),

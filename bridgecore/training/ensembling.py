@@ -19,7 +19,6 @@ from bridgecore.estimates.pictures.ensemble import (
     TITLES,
     UNPAIRED,
 )
-from bridgecore.estimates.pictures.weighing import luck_of
 from bridgecore.metrics.weights import UnavailableError
 from bridgecore.model.translator import Translator
 from bridgecore.networks.dino import Dino
@@ -77,8 +76,8 @@ class EnsembleTrainer(Trainer):
             for name in ensemble.members:
                 ensemble.member(name).fit(given, targets)
             fit_simple(self.feed, ensemble, settings.unpaired)
-            luck = luck_of(ensemble.candidate(LOCAL, given)[0] - targets)
-            self.judges[way] = Judge(self.feed, way, len(data.validation.pairs), luck)
+            errors = ensemble.candidate(LOCAL, given)[0] - targets
+            self.judges[way] = Judge(self.feed, ensemble, len(data.validation.pairs), errors)
         for each in (self.average, self.best):
             each.load_state_dict(self.translator.state_dict())
         #: The best model when the stage began, which teaches; or when finishing began.
@@ -261,9 +260,8 @@ class EnsembleTrainer(Trainer):
             helped = any(s.labels and t.useful for s, t in self._course(*stage.trains))
             most = cast(Lessons, self._term.coupling)
             labelled = min(most.labelled, inputs) * stage.labels * (not stage.finishing or helped)
-            lessons = Lessons(
-                min(most.invented, outputs) * stage.invents * (1 - labelled), labelled
-            )
+            invented = min(most.invented, outputs) * stage.invents * (1 - labelled)
+            lessons = replace(most, invented=invented, labelled=labelled)
             self._term = replace(self._term, objective=Regression(stage.member), coupling=lessons)
         else:
             taught = UNPAIRED in self.frozen.ensemble(stage.way).used

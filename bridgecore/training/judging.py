@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bridgecore.bridges.noise import StreamNoise
-from bridgecore.data.domains import SIDES, Direction
+from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Rows, Supervision
 from bridgecore.estimates.pictures.ensemble import (
     LOCAL,
@@ -20,7 +20,7 @@ from bridgecore.estimates.pictures.ensemble import (
     UNPAIRED,
     Ensemble,
 )
-from bridgecore.estimates.pictures.weighing import error_products, log_error, weigh
+from bridgecore.estimates.pictures.weighing import error_products, log_error, luck_of, weigh
 from bridgecore.metrics.errors import mse, rms
 from bridgecore.model.translator import Translator, beside
 from bridgecore.networks.base import Given
@@ -38,6 +38,8 @@ TRUST = 0.7
 HEAD_GAIN, HEAD_PICTURES = 0.08, 12
 #: A single draw may have this many decibels more error than the estimate.
 MOST_COST = 1.2
+#: With one held-out picture, the band is widened by at most this share.
+MOST_DOUBT = 1.2
 DETAILS = (0.4, 0.7, 1.0)
 #: Pictures that pass through a network at once, and on which the draws are judged.
 BLOCK, DRAWN = 8, 16
@@ -72,10 +74,10 @@ def taken_in(data: Supervision) -> Supervision:
 
 
 class Judge:
-    def __init__(self, feed: Feed, way: Direction, validating: int, luck: float) -> None:
-        """`feed.data` is `hold_out`'s, whose first `validating` held-out pairs are the store's."""
-        self.luck = luck
-        self.feed, self.way, held = feed, way, feed.data.validation.pairs
+    def __init__(self, feed: Feed, ensemble: Ensemble, validating: int, errors: Tensor) -> None:
+        """`feed.data` is `hold_out`'s, whose first `validating` held-out pairs are the store's.
+        `errors` are those of the map of local features on training pairs."""
+        self.feed, self.way, held = feed, (way := ensemble.way), feed.data.validation.pairs
         parts = [self._probe(rows) for rows in np.split(held, [validating]) if len(rows)]
         self.rows = np.concatenate(
             [cast(np.ndarray, p.pairs)[:, SIDES.index(way.start)] for p in parts]
@@ -87,6 +89,9 @@ class Judge:
         self.shared = len(parts[0].sides[way.end])
         #: The best ensemble's outputs, by candidate. Whoever changes one replaces its entry.
         self.known: Candidates = {}
+        # A map that was fitted to one picture has no offset on it, so held-out ones count too.
+        unseen = self.outputs(ensemble, LOCAL, len(errors))[0] - self.truths[: len(errors)]
+        self.luck = luck_of(torch.cat([errors, unseen]))
 
     def _probe(self, pairs: np.ndarray) -> Batch:
         samples = self.feed.data.samples["target"]
@@ -180,7 +185,8 @@ class Judge:
             ensemble.detail.fill_(max(sound, default=0))
         with torch.autocast(truths.device.type, enabled=False):
             errors = truths - clip(estimates + ensemble.detail * detail)
-            ensemble.spread.fit(errors, expected, 2 * self.luck / min(self.count, DRAWN) ** 0.75)
+            doubt = min(2 * self.luck, MOST_DOUBT) / min(self.count, DRAWN) ** 0.75
+            ensemble.spread.fit(errors, expected, doubt)
 
     def keep_spread(self, ensemble: Ensemble, calibrated: Ensemble) -> None:
         """Networks that train on expect ever less error, whether or not they make less on new

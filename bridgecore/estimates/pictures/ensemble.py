@@ -12,7 +12,14 @@ from bridgecore.estimates.pictures.spread import Spread
 from bridgecore.networks.base import Given
 from bridgecore.networks.regressor import Regressor
 from bridgecore.networks.unet import UNet
-from bridgecore.pixel_maps import KNOTS, count_features, fit_pixels, local_features, map_pixels
+from bridgecore.pixel_maps import (
+    KNOTS,
+    count_features,
+    fit_pixels,
+    local_features,
+    map_pixels,
+    with_own_channels,
+)
 from bridgecore.pixels import gaussian, resize
 from bridgecore.scenes import look_up, survey, survey_step
 
@@ -96,7 +103,8 @@ class Ensemble(nn.Module):
         common, *bends = planes[: 1 + len(KNOTS)]
         *blurs, own = planes[1 + len(KNOTS) :]
         subsets = ([common, *blurs], [own, *blurs], [common, *bends, *blurs], planes)
-        self.local.copy_(fit_pixels(features, target, [[*np.concatenate(s)] for s in subsets]))
+        tables = with_own_channels(list(map(np.array, subsets)), target.shape[1])
+        self.local.copy_(fit_pixels(features, target, tables))
 
     def candidate(self, name: str, given: Given) -> tuple[Tensor, Tensor | None]:
         """For aligned inputs: an estimate, and for a network its expected error."""
