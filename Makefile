@@ -6,9 +6,12 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Open3D links against these Debian packages, even without a display.
 OPEN3D_NEEDS := libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0
+# A version, which uv fetches if it must, or a path.
+NEWEST ?= 3.14
+NEED_EXTRAS := $(addsuffix .py,perceptual pipeline registry shapes sonar stages sweep)
 APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get
 
-.PHONY: repro setup test lint acceptance operations bench up down
+.PHONY: repro setup test newest lint acceptance operations bench up down
 
 repro: setup
 	$(BIN)/python -m stages check
@@ -18,6 +21,12 @@ setup: .venv/.open3d
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# The core alone, as `pip install .` resolves it today, on the newest Python.
+newest: | .uv/bin/uv
+	.uv/bin/uv venv --clear --python '$(NEWEST)' .newest
+	.uv/bin/uv --no-config pip install --python .newest '.[export]' hypothesis pytest-xdist scikit-image
+	.newest/bin/pytest -n 2 --dist loadfile $(addprefix --ignore tests/test_,$(NEED_EXTRAS))
 
 acceptance: setup
 	$(BIN)/pytest -s tests/acceptance

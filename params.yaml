@@ -51,7 +51,7 @@ tasks:
     sweep:
       rho: [1]
       methods: [auto]
-      time: 60s
+      steps: 1500             # rather than a time, so that a slow machine gives the same model
 
   faces:                      # 8× super-resolution of any folder of faces
     prepare:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from bridgecore.errors import BridgecoreError
 
 if TYPE_CHECKING:
-    from bridgecore.api import evaluate, prepare, train
+    from bridgecore.api import prepare, train
+    from bridgecore.evaluation.model import evaluate
     from bridgecore.model.model import Model
 
 __all__ = ["BridgecoreError", "Model", "evaluate", "load", "prepare", "train"]
@@ -36,4 +37,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'bridgecore' has no attribute '{name}'")
-        return getattr(import_module("bridgecore.api"), name)
+        module = "evaluation.model" if name == "evaluate" else "api"
+        return getattr(import_module(f"bridgecore.{module}"), name)

@@ -1,4 +1,4 @@
-"""Affine maps of each pixel's features, by least squares."""
+"""Affine maps of each pixel's features, by least squares. Targets that are NaN are left out."""
 
 import numpy as np
 import torch
@@ -46,7 +46,8 @@ def fit_pixels(features: Tensor, targets: Tensor, subsets: list[np.ndarray]) -> 
     first. A subset of shape (K, C) gives each channel its own features.
     """
     grams, products = _moments(features, targets)
-    squares = targets.flatten(2)[..., :: _step(features)].double().square().mean(2).sum(1)
+    squares = targets.flatten(2)[..., :: _step(features)].double().square().sum(1)
+    squares = squares.nan_to_num().mean(1)
 
     def solved(subset: np.ndarray, gram: Tensor, product: Tensor) -> Tensor:
         weights = torch.zeros_like(product)
@@ -84,5 +85,6 @@ def _step(features: Tensor) -> int:
 
 def _moments(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     x, y = (each.flatten(2)[..., :: _step(features)].double() for each in (features, targets))
-    x = F.pad(x, (0, 0, 0, 1), value=1)
+    gaps = y.isnan().any(1, keepdim=True)
+    x, y = F.pad(x, (0, 0, 0, 1), value=1).masked_fill(gaps, 0), y.masked_fill(gaps, 0)
     return x @ x.mT / x.shape[2], x @ y.mT / x.shape[2]

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -11,6 +12,20 @@ def resize(batch: Tensor, size: tuple[int, ...]) -> Tensor:
     if tuple(batch.shape[2:]) == size:
         return batch
     return F.interpolate(batch, size, mode="bicubic", antialias=True)
+
+
+def inpainted(batch: Tensor, gaps: Tensor) -> Tensor:
+    """(B, C, H, W) with its gaps filled smoothly, from ever coarser means of the known values."""
+    levels = [(batch.masked_fill(gaps, 0), (~gaps).to(batch.dtype))]
+    while max(size := levels[-1][0].shape[2:]) > 1:
+        even = (0, size[1] % 2, 0, size[0] % 2)
+        sums, shares = (F.avg_pool2d(F.pad(each, even), 2) for each in levels[-1])
+        levels.append((sums, shares))
+    filled = torch.zeros_like(levels[-1][0])
+    for sums, shares in reversed(levels):
+        coarse = F.interpolate(filled, sums.shape[2:], mode="bilinear").to(sums.dtype)
+        filled = torch.where(shares > 0, sums / shares.clamp(min=1e-20), coarse)
+    return filled
 
 
 def luma(batch: Tensor) -> Tensor:

@@ -48,7 +48,8 @@ def repro(stage: str) -> bool:
         env=os.environ | {"PATH": path},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
     ) as process:
         for line in filter(None, map(str.rstrip, process.stdout or ())):
             get_run_logger().info(line)

@@ -157,7 +157,9 @@ class Layout:
         keys = {"accessKey": self.secrets["s3_key"], "secretKey": self.secrets["s3_secret"]}
         actions = ["Admin", "Read", "Write", "List", "Tagging"]
         identity = {"name": "bridgecore", "credentials": [keys], "actions": actions}
-        (config := self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        (config := self.folder / "s3.json").write_text(
+            json.dumps({"identities": [identity]}), "utf-8"
+        )
         options = {"dir": home, "ip": HOST, "ip.bind": HOST, "s3": "true", "s3.config": config}
         parts = ("master", "volume", "filer")
         options |= {f"{part}.port": self.first_port + 10 + at for at, part in enumerate(parts)}

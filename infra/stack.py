@@ -27,8 +27,8 @@ class Stack:
         folder.mkdir(0o700, exist_ok=True)
         if not (file := folder / "stack.json").exists():
             keys = {name: secrets.token_hex(20) for name in SECRETS}
-            file.write_text(json.dumps({"first_port": first_port, "secrets": keys}))
-        self.folder, self.layout = folder, Layout(folder, **json.loads(file.read_text()))
+            file.write_text(json.dumps({"first_port": first_port, "secrets": keys}), "utf-8")
+        self.folder, self.layout = folder, Layout(folder, **json.loads(file.read_text("utf-8")))
 
     def up(self, names: list[str]) -> None:
         """Start those that are not running. If one fails, those just started stop again."""
@@ -45,7 +45,7 @@ class Stack:
                 self.down(started)
             raise
         lines = (f"export {k}={shlex.quote(v)}\n" for k, v in self.layout.client().items())
-        (self.folder / "env").write_text("".join(lines))
+        (self.folder / "env").write_text("".join(lines), "utf-8")
         print(f"MLflow: {self.layout.url('mlflow')}\nPrefect: {self.layout.url('prefect')}")
         print(f"to use the stack, and for Prefect's password: source {self.folder / 'env'}")
 
@@ -69,7 +69,7 @@ class Stack:
     def _process(self, name: str) -> psutil.Process | None:
         """An id alone could by now be another program's."""
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
-            pid, born = json.loads((self.folder / f"{name}.pid").read_text())
+            pid, born = json.loads((self.folder / f"{name}.pid").read_text("utf-8"))
             if abs((process := psutil.Process(pid)).create_time() - born) < 2 and _alive(process):
                 return process
         return None
@@ -81,7 +81,9 @@ class Stack:
         except OSError:
             raise BridgecoreError(f"port {port}, for {name}, is in use; see --port") from None
         if name == "postgres" and not (self.folder / name / "PG_VERSION").exists():
-            (password := self.folder / "password").write_text(self.layout.secrets["postgres"])
+            (password := self.folder / "password").write_text(
+                self.layout.secrets["postgres"], "utf-8"
+            )
             options = [
                 "-U",
                 "bridgecore",
@@ -105,7 +107,9 @@ class Stack:
                 stderr=log,
                 start_new_session=True,
             )
-        (self.folder / f"{name}.pid").write_text(json.dumps([process.pid, process.create_time()]))
+        (self.folder / f"{name}.pid").write_text(
+            json.dumps([process.pid, process.create_time()]), "utf-8"
+        )
 
     def _await(self, name: str) -> None:
         deadline, cause = time.monotonic() + STARTING_SECONDS, "it stopped"

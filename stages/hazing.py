@@ -8,13 +8,13 @@ from tqdm import tqdm
 
 from bridgecore.data.domains import Task, cast
 from bridgecore.data.haze import CLEAR, Haze
+from bridgecore.data.missing import NO_READING, as_floats
 from bridgecore.data.options import Preparation, child
 from bridgecore.data.pairing import Index
-from bridgecore.data.pictures import readings
 from bridgecore.data.prepare import prepare
-from bridgecore.data.readers import open_collection, read_sample
+from bridgecore.data.readers import open_collection, open_sample
 from bridgecore.data.samples import Samples, spooled
-from bridgecore.data.splits import Split
+from bridgecore.data.splits import LEFT_OUT, Split
 from bridgecore.data.store import Store, check_replaceable, open_store, write_store
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import scratch
@@ -85,7 +85,8 @@ class Hazing(Preparer, name="haze"):
             name, size = clean.names["target"][row], clean.samples["target"][row].shape[:2]
             if (found := index.by_stem(name)) is None:
                 raise BridgecoreError(f"{index.collection.path}: has no depth map for {name}")
-            depth = readings(read_sample(index.collection.file(found))).squeeze()
+            depth = open_sample(index.collection.file(found)).values
+            depth = np.nan_to_num(as_floats(depth, NO_READING)).squeeze()
             if depth.shape != size:
                 raise BridgecoreError(
                     f"{index.collection.file(found)}: must be grey, and {size[1]}×{size[0]}"
@@ -106,7 +107,9 @@ class Hazing(Preparer, name="haze"):
         plan = [
             (row, condition, density)
             for row, split in enumerate(splits)
-            for condition, density in ([(-1, None)] if split == Split.TRAIN else held_out)
+            for condition, density in (
+                [(-1, None)] if split in (Split.TRAIN, LEFT_OUT) else held_out
+            )
         ]
         rows, conditions = np.array([entry[:2] for entry in plan]).T
         hazy = (

@@ -47,6 +47,9 @@ class Paths:
             test_source=test / options.source if test else within(options.test_source),
             test_target=target and test / target if test else within(options.test_target),
             test_guide=guide and test / guide if test else within(options.test_guide),
+            val_source=within(options.val_source),
+            val_target=within(options.val_target),
+            val_guide=within(options.val_guide),
         )
 
 
@@ -110,6 +113,8 @@ class Faces(Preparer, name="faces"):
             size=self.size,
             source_size=self.source_size,
             group=str(identities) if identities else None,
+            # CelebA's list names all of its faces, of which a folder may hold some.
+            partial_groups=not self.identities,
             skip_bad=self.skip_bad,
             origin=(
                 f"Faces from {self.source_size} to {self.size} pixels, trained on"
@@ -161,9 +166,9 @@ class Folders(Preparation, Preparer, name="folders"):
 
 
 def prepared(options: Preparation, out: Path) -> Store:
-    store, skipped = prepare(options, out)
-    for problem in skipped:
-        print(f"skipped {problem}")
+    store, notes = prepare(options, out)
+    for note in notes:
+        print(note)
     return store
 
 

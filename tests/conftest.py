@@ -1,6 +1,9 @@
+import contextlib
+import itertools
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +12,12 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
-import bridgecore.experiments  # noqa: F401  (switches telemetry off before any test imports MLflow)
+import bridgecore.experiments  # switches telemetry off before any test imports MLflow
 from bridgecore.cli.main import main
 from bridgecore.data.rendering import render_voxels, ring
 from bridgecore.data.store import write_store
 from bridgecore.data.synthetic import Synthetic
+from bridgecore.files import cache_home
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -23,6 +27,9 @@ torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "RAY_ADDRESS"):
     os.environ.pop(name, None)
+# The list of earlier outputs must not grow in the developer's cache, but weights stay cached.
+os.environ.setdefault("HF_HOME", str(cache_home() / "huggingface"))
+os.environ["XDG_CACHE_HOME"] = (_cache := tempfile.TemporaryDirectory()).name
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
@@ -159,3 +166,75 @@ def shared():
     if not path.exists():
         pytest.skip("the real datasets are absent")
     return path
+
+
+@pytest.fixture(scope="session")
+def waves():
+    """Draws smooth (N, H, W, C) pictures, from 0 to 1."""
+
+    def draw(count, height=24, width=24, channels=1, seed=0):
+        down, across, phase = np.random.default_rng(seed).uniform(-3, 3, (3, count, 1, 1, channels))
+        rows, columns = np.arange(height)[:, None, None] / 8, np.arange(width)[:, None] / 8
+        return 0.5 + 0.5 * np.sin(down * rows + across * columns + phase)
+
+    return draw
+
+
+@pytest.fixture
+def fit(array, tmp_path):
+    """Prepares two arrays as `data.h5`, and trains a tiny model in `run`."""
+
+    def make(source, target, pairs="rows", method="auto", steps=2, set=None, **options):
+        sides = array("source", source), array("target", target)
+        store = bridgecore.prepare(*sides, pairs=pairs, out=tmp_path / "data.h5", **options)
+        changes = {"network.width": 8} | (set or {})
+        return bridgecore.train(
+            store.path, tmp_path / "run", method=method, steps=steps, set=changes
+        )
+
+    return make
+
+
+@pytest.fixture
+def damage(capsys):
+    """Cuts or corrupts the files of `data.h5` and `run` in the working folder, one at a time. A
+    command must then give what it gave, or one line, and change no other file."""
+    commands = {
+        "data.h5": "evaluate run data.h5 --steps 1",
+        "run/best.safetensors": "evaluate run data.h5 --steps 1",
+        "run/last.safetensors": "train data.h5 --out run --steps 2 --set network.width=8",
+        "run/run.json": "train data.h5 --out run --steps 2 --set network.width=8",
+    }
+
+    def outcome(command):
+        with contextlib.suppress(SystemExit):
+            main(command.split())
+        return capsys.readouterr()
+
+    def run(count):
+        rng, sound = np.random.default_rng(0), {name: Path(name).read_bytes() for name in commands}
+        right = {command: outcome(command).out for command in set(commands.values())}
+        for name in itertools.islice(itertools.cycle(commands), count):
+            data = bytearray(sound[name])
+            at = int(len(data) ** rng.random() if rng.random() < 0.5 else rng.integers(len(data)))
+            length = len(data[at : at + rng.choice([1, 8, 2048])])
+            data[at : at + length] = rng.bytes(length) if rng.random() < 0.5 else bytes(length)
+            Path(name).write_bytes(data[:at] if rng.random() < 0.3 else data)
+            said, error = outcome(commands[name])
+            refused = error.count("\n") == 1 and Path(name).name in error
+            assert refused or said == right[commands[name]], (name, at, said, error)
+            Path(name).write_bytes(sound[name])
+            assert all(Path(other).read_bytes() == sound[other] for other in sound)
+
+    return run
+
+
+@pytest.fixture
+def project(folder, blocks, cli, tmp_path, monkeypatch):
+    """The folders `a` and `b`, `data.h5` and `run`, in the working folder."""
+    monkeypatch.chdir(tmp_path)
+    bridgecore.prepare(
+        folder("a", blocks(8)), folder("b", 255 - blocks(8)), pairs="name", out="data.h5"
+    )
+    cli("train", "data.h5", "--out", "run", "--steps", 2, "--set", "network.width=8")
+    return tmp_path

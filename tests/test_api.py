@@ -93,10 +93,13 @@ def test_an_export_gives_what_the_model_does(run, cli, blocks, tmp_path, steps):
     said = cli("export", run, "--out", tmp_path / "m.onnx", "--size", "24x20", "--steps", steps)
     session, picture = onnxruntime.InferenceSession(tmp_path / "m.onnx"), blocks(1, 20, 24, seed=3)
     assert ("noise" in said) == (steps > 1)
-    inputs = {each.name: np.zeros(each.shape, np.float32) for each in session.get_inputs()}
+    rng = np.random.default_rng(0)
+    inputs = {
+        each.name: rng.standard_normal(each.shape, np.float32) for each in session.get_inputs()
+    }
     (output,) = session.run(None, inputs | {"source": picture.astype(np.float32)})
     gaps = np.abs(output - bridgecore.load(run).translate(picture, steps=1))
-    assert gaps.max() <= 0.6 if steps == 1 else 0 < gaps.mean() < 10
+    assert gaps.max() <= 1 and gaps.mean() < 0.01 if steps == 1 else 0 < gaps.mean() < 10
 
 
 def test_the_report_says_when_a_model_fails_and_shows_awkward_names(folder, blocks, cli, tmp_path):

@@ -177,7 +177,7 @@ def test_partners_are_counted_as_by_hand():
 def test_an_open_end_stops_at_piles_at_zero_and_for_shares_at_one():
     def bounds(values, open_ends):
         samples = Samples(values.ravel(), np.full((len(values), 1), values.shape[1]))
-        return fit_bounds(samples, np.arange(len(values)), open_ends)
+        return fit_bounds(samples, samples.domain, np.arange(len(values)), open_ends)
 
     rng = np.random.default_rng(0)
     values = np.c_[rng.normal(size=99), rng.lognormal(size=99), rng.normal(size=99).clip(max=0.5)]

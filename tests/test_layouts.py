@@ -54,10 +54,8 @@ def test_sixteen_bit_colour_keeps_its_low_byte_and_a_cut_file_is_named(tmp_path)
                 read_picture(path)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "bands", "suffix"), [("uint16", 3, ".png"), ("float32", 5, ".tif")]
-)
-def test_outputs_keep_their_names_size_and_depth(cli, tmp_path, dtype, bands, suffix):
+@pytest.mark.parametrize(("dtype", "bands"), [("uint16", 3), ("float32", 5)])
+def test_outputs_keep_their_names_size_and_depth(cli, tmp_path, dtype, bands):
     (tmp_path / "in").mkdir()
     for n in range(4):
         values = (RNG.random((20 + n, 33, bands)) * 60000).astype(dtype)
@@ -67,12 +65,10 @@ def test_outputs_keep_their_names_size_and_depth(cli, tmp_path, dtype, bands, su
     bridgecore.prepare(tmp_path / "in", tmp_path / "in", pairs="name", out=tmp_path / "d.h5")
     bridgecore.train(tmp_path / "d.h5", tmp_path / "run", steps=2, set=TINY)
     cli("translate", tmp_path / "run", tmp_path / "in", "--out", tmp_path / "out", "--samples", 3)
-    draws = np.stack([read_picture(tmp_path / f"out/3_{k}{suffix}") for k in range(3)])
+    draws = np.stack([read_picture(tmp_path / f"out/3_{k}.tif") for k in range(3)])
     assert (draws.shape[1:], draws.dtype) == (values.shape, values.dtype)
     for name, wanted in {"mean": draws.mean(0), "uncertainty": draws.std(0, ddof=1)}.items():
-        np.testing.assert_allclose(
-            read_picture(tmp_path / f"out/3_{name}{suffix}"), wanted, atol=0.51
-        )
+        np.testing.assert_allclose(read_picture(tmp_path / f"out/3_{name}.tif"), wanted, atol=0.51)
 
 
 @pytest.mark.parametrize("half", ["left", "right"])
@@ -87,8 +83,8 @@ def test_side_by_side_files_are_split_in_training_and_in_translation(
         store.samples["target"].take(store.pairs_in(Split.TEST)[:, 1]), targets[9:]
     )
     model = bridgecore.train(store.path, tmp_path / "run", steps=2, set=TINY)
-    for inputs in (root / "val", folder("alone", sources[9:])):
-        cli("translate", tmp_path / "run", inputs, "--out", tmp_path / "out")
+    for inputs in ((root / "val", "--half", half), (folder("alone", sources[9:]),)):
+        cli("translate", tmp_path / "run", *inputs, "--out", tmp_path / "out")
         np.testing.assert_array_equal(
             read_picture(tmp_path / "out/1.png"), model.translate(sources[10])
         )
@@ -103,7 +99,8 @@ def test_cyclegans_folders_are_found_and_shown(cli, refused, folder, blocks, tmp
         "prepare", "--source", tmp_path / "set", "--pairs", "none", "--out", tmp_path / "d.h5"
     )
     assert "test: 0 pairs, 2 unpaired sources, 3 unpaired targets" in said
-    assert "duplicate sources: 2, with 2 across splits" in said
+    assert "duplicate sources: 2, with 0 across splits" in said
+    assert "left out as copies of held-out samples" in said
     assert np.asarray(Image.open(tmp_path / "d.h5.png")).std() > 30
     options = ("--source", tmp_path / "set/trainA", "--pairs", "none", "--out", tmp_path / "e.h5")
     assert "--target is needed" in refused("prepare", *options)
@@ -142,7 +139,7 @@ def test_samples_in_folders_of_their_own_pair_by_folder(folder, blocks, cli, tmp
     store = bridgecore.prepare(source, target, pairs="name", size=8, out=tmp_path / "d.h5")
     assert store.pairs.tolist() == [[0, 0], [2, 1]]
     bridgecore.train(store.path, tmp_path / "run", steps=1, set=TINY)
-    assert "--size 8 does that" in cli(
+    assert "resized to 8², as in training" in cli(
         "translate", tmp_path / "run", source, "--out", tmp_path / "o"
     )
 
@@ -164,7 +161,8 @@ def test_oversized_files_are_refused_unread(refused, tmp_path):
             tmp_path / "d.h5",
         ),
     )
-    assert message.count("exceed the limit of 64,000,000") == 3
+    assert "exceed the limit of 64,000,000" in message
+    assert all(f"wide.{suffix}" in message for suffix in ("png", "tif", "npy"))
 
 
 def test_neighbouring_frames_can_be_split_in_runs(folder, blocks, tmp_path):

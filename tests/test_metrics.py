@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from bridgecore.evaluation.measures import as_tensor
 from bridgecore.metrics.distribution import content_accuracy, mmd2, sliced_wasserstein
 from bridgecore.metrics.errors import energy_score
-from bridgecore.metrics.image import psnr, ssim
+from bridgecore.metrics.image import is_blank, psnr, ssim
 
 seeds = st.integers(0, 1000)
 
@@ -28,7 +28,8 @@ def test_psnr_and_ssim_agree_with_scikit_image(seed, height, width, channels):
         output, truth, channel_axis=2, gaussian_weights=True, use_sample_covariance=False
     )
     assert float(ssim(*tensors)) == pytest.approx(expected)
-    assert float(psnr(*tensors)) == pytest.approx(peak_signal_noise_ratio(truth, output))
+    decibels = psnr((tensors[0] - tensors[1]).square().mean()[None], is_blank(tensors[1]))
+    assert float(decibels) == pytest.approx(peak_signal_noise_ratio(truth, output))
 
 
 @given(seeds)

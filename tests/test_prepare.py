@@ -16,6 +16,7 @@ from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.data.tables import read_table
 from bridgecore.objectives.feed import Feed, plan_windows
+from bridgecore.stamps import seal
 
 
 @pytest.fixture
@@ -120,17 +121,12 @@ def test_groups_and_copies_stay_in_one_split(prepare, array, tmp_path):
     values[200:] = values[100:200]
     (tmp_path / "g.csv").write_text("name,group\n" + "".join(f"{i},{i // 5}\n" for i in range(100)))
     path = array("x", values)
-    split = prepare(path, path, "rows", "--group", tmp_path / "g.csv").splits["source"]
+    split = prepare(path, path, "rows", "--group", tmp_path / "g.csv", "--partial-groups").splits[
+        "source"
+    ]
     assert (split[:100].reshape(20, 5) == split[:100:5, None]).all()
     assert (split[100:200] == split[200:]).all()
     assert 25 <= (split == Split.TEST).sum() <= 35
-
-
-def test_test_data_that_repeats_training_data_is_counted(prepare, array):
-    values = np.random.default_rng(0).normal(size=(50, 2))
-    train, test = array("train", values[:40]), array("test", values[33:])
-    store = prepare(train, train, "rows", "--test-source", test, "--test-target", test)
-    assert (len(store.pairs_in(Split.TEST)), store.about.test_overlap) == (17, 7)
 
 
 def test_every_bad_file_is_named_and_can_be_skipped(prepare, error, folder, blocks):
@@ -154,7 +150,7 @@ def test_bad_inputs_are_named(error, folder, array, blocks, tmp_path):
     (tmp_path / "p.csv").write_text("source,target\n0,1\n2,9\n")
     assert "absent: no such" in error(tmp_path / "absent", good, "none")
     assert "empty: the folder holds no" in error(tmp_path / "empty", good, "none")
-    assert "nan.npy row 1: NaN" in error(array("nan", [[0, 1], [np.nan, 1]]), good, "none")
+    assert "inf.npy row 1: holds inf" in error(array("inf", [[0, 1], [np.inf, 1]]), good, "none")
     assert "objects.npy: not a readable" in error(array("objects", np.array([{}])), good, "none")
     assert "row by row" in error(array("short", np.zeros((4, 2))), good, "rows")
     assert "never by order" in error(pictures, pictures, "rows")
@@ -184,7 +180,8 @@ def test_the_same_inputs_give_the_same_bytes_and_a_later_format_is_refused(
     versions = [(prepare(path, path, "rows"), out.read_bytes())[1] for _ in range(2)]
     assert versions[0] == versions[1]
     with h5py.File(out, "r+") as file:
-        file.attrs["header"] = file.attrs["header"].replace('"version": 1', '"version": 99')
+        file.attrs["header"] = file.attrs["header"].replace('"version": 2', '"version": 99')
+    seal(out)
     assert "upgrade bridgecore" in refused("train", out, "--out", tmp_path / "run")
 
 

@@ -15,10 +15,13 @@ import bridgecore
 from bridgecore.bench.tasks import WORKLOADS
 from bridgecore.data.store import open_store
 from bridgecore.experiments import backend
+from bridgecore.experiments.registry import rollback
 from bridgecore.experiments.serving import _load_pyfunc, encoded
 from bridgecore.experiments.sweep import run_sweep
 from bridgecore.experiments.trials import Sweep, plan_trials
 from bridgecore.recipes.launch import train
+
+QUICK = {"estimate.candidates": "neighbours"}
 
 
 def sweep(data, out, **options):
@@ -39,14 +42,18 @@ def test_only_a_better_model_is_crowned_and_a_move_loses_nothing(
     (project := tmp_path / "a project").mkdir()
     monkeypatch.chdir(project)
     data, changed = (synthetic(geometry="scrambled", rows=rows) for rows in (600, 3000))
-    assert "first champion" in sweep(data, project / "s", steps=30).verdict
+    assert "behind nearest neighbours" in sweep(data, project / "s", steps=30).verdict
+    with pytest.raises(bridgecore.BridgecoreError, match="champion"):
+        champion()
+    cli("rollback", "toy", "--to", 1)
     assert "no earlier champion" in refused("rollback", "toy")
     assert "does not replace" in sweep(data, project / "s", steps=2).verdict
     assert (champion(), bridgecore.load("models:/toy@challenger").lineage["steps"]) == (30, 2)
-    assert "cannot be compared" in sweep(synthetic(100), project / "s", steps=3).verdict
-    assert "replaces version 1" in sweep(changed, project / "s", steps=150).verdict
+    other = sweep(synthetic(100, rows=300), project / "s", steps=3, set={})
+    assert "cannot be compared" in other.verdict
+    assert "replaces version 1" in sweep(changed, project / "s", steps=150, set=QUICK).verdict
     assert "now version 1, not 4" in cli("rollback", "toy")
-    assert "judged before" in sweep(changed, project / "s", steps=150).verdict
+    assert "judged before" in sweep(changed, project / "s", steps=150, set=QUICK).verdict
     assert champion() == 30
     assert "toy" in refused("rollback", "toy", "--to", 9)
     cli("rollback", "toy", "--to", 4)
@@ -88,7 +95,8 @@ def test_an_estimate_gains_nothing_at_the_gate_from_having_seen_the_validation_p
     def challenge(candidate, steps):
         return sweep(data, tmp_path / "s", steps=steps, set={"estimate.candidates": candidate})
 
-    challenge("neighbours", 1)
+    assert "behind ridge" in challenge("neighbours", 1).verdict
+    rollback("toy", 1)
     assert "replaces version 1" in challenge("linear", 2).verdict
     assert "does not replace version 2" in challenge("neighbours", 3).verdict
     model = bridgecore.load("models:/toy@champion")
@@ -110,6 +118,18 @@ def test_ensembles_meet_at_the_gate_as_they_were_before_they_saw_the_validation_
     assert "replaces version 1" in winner.verdict
     found = re.search(r"(\S+) against (\S+)", winner.verdict).groups()
     assert list(map(float, found)) == pytest.approx(scores[::-1], rel=0.02)
+
+
+def test_a_first_model_that_only_equals_bicubic_is_no_champion(array, waves, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pictures = (255 * waves(60, 16, 16, 3)).astype(np.uint8)
+    sides = array("s", pictures), array("t", pictures)
+    data = bridgecore.prepare(*sides, pairs="rows", source_size=8, out="d.h5").path
+    still = {"network.width": 8, "optimiser.lr": 1e-9, "anchor": "source"}
+    winner = sweep(data, tmp_path / "s", methods=("regression",), steps=2, set=still)
+    assert "is not the champion: it does not beat bicubic" in winner.verdict
+    winner = sweep(data, tmp_path / "s", steps=40, set={"network.width": 8})
+    assert "first champion: it beats bicubic" in winner.verdict
 
 
 def test_few_pairs_rank_a_sweep_by_cross_validation(synthetic, tmp_path, monkeypatch):

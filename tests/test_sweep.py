@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -99,8 +100,7 @@ def test_unknown_registry_names_are_refused():
 
 
 def test_the_report_is_one_file_that_selects_by_validation_and_keeps_text_as_text(project, cli):
-    path = project / "sweep/sweep.json"
-    path.write_text(path.read_text().replace('"name": "toy"', '"name": "<script>toy"'))
+    replace(Manifest.read(project / "sweep"), name="<script>toy").write(project / "sweep")
     assert "simulated data" in cli("report", "sweep")
     page = (project / "sweep/report.html").read_text()
     assert "&lt;script&gt;toy" in page

@@ -139,7 +139,7 @@ def test_bad_input_writes_nothing(doubler, vectors, refused, folder, array, bloc
     cases = {
         "expected uint8 pictures": (doubler, blocks(2, 16, 16) / 255),
         "vectors of length 3": (vectors, np.zeros((2, 4))),
-        "row 1: NaN": (vectors, [[0, 0, 0], [0, np.nan, 0]]),
+        "row 1: holds infinity": (vectors, [[0, 0, 0], [0, np.inf, 0]]),
     }
     for message, (run, values) in cases.items():
         assert message in refused("translate", run, array("x", values), "--out", out / "y.npy")

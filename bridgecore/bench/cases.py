@@ -1,5 +1,6 @@
 """Runs the quality benchmark's cases, each on a core of its own."""
 
+import json
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +14,7 @@ from tqdm import tqdm
 
 from bridgecore.bench import pictures, quality
 from bridgecore.cores import usable_cores
-from bridgecore.files import write_json
+from bridgecore.outputs import Outputs
 
 Case = quality.Case | pictures.Case
 
@@ -25,8 +26,13 @@ def run_cases(cases: Sequence[Case], out: Path | None = None) -> list[dict[str, 
         for case in tqdm(pool.map(_run, cases), total=len(cases), leave=False, disable=None):
             found.append(case)
             if out:
-                write_json(out, {"cases": found})
+                keep_figures(out, {"cases": found})
     return found
+
+
+def keep_figures(out: Path, figures: object) -> None:
+    with Outputs(overwrite=True).file(out) as draft:
+        draft.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
 
 
 def _run(case: Case) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from bridgecore.bench.served import serving
 from bridgecore.bench.tasks import Workload, papers_sampler
 from bridgecore.bench.timing import Row, Timing, command, once, steady
 from bridgecore.data.domains import Direction
+from bridgecore.data.readers import PLAIN
 from bridgecore.data.store import Store
 from bridgecore.evaluation.benchmark import Scores, translate_rows
 from bridgecore.evaluation.fusion import benchmark_for
@@ -158,7 +159,7 @@ def scoring(workload: Workload, folder: Path) -> Iterator[Row]:
         truth, guide = Path(options["target"]), options.get("guide")
         if guide:
             work = partial(
-                score_fusion, Path(options["source"]), truth, Path(guide), [], None, None
+                score_fusion, Path(options["source"]), truth, Path(guide), [], PLAIN, None
             )
         else:
             work = partial(score, truth, truth, [])

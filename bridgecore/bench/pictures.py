@@ -133,7 +133,9 @@ def _prepare(
         np.save(files[name], values)
     lines = ["source,target", *(f"{row},{row}" for row in range(len(pairs["source"])))]
     (folder / "pairs.csv").write_text("\n".join(lines), encoding="utf-8")
-    return api.prepare(**files, pairs=folder / "pairs.csv", out=folder / "data.h5")
+    return api.prepare(
+        **files, pairs=folder / "pairs.csv", test_pairs="rows", out=folder / "data.h5"
+    )
 
 
 def _like(pictures: np.ndarray, model: np.ndarray) -> np.ndarray:

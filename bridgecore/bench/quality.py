@@ -96,4 +96,6 @@ def _prepare(case: Case, folder: Path) -> Store:
             np.save(files.setdefault(name, folder / f"{name}.npy"), rows)
     lines = ["source,target", *(f"{row},{row}" for row in range(len(paired)))]
     (folder / "pairs.csv").write_text("\n".join(lines), encoding="utf-8")
-    return api.prepare(**files, pairs=folder / "pairs.csv", out=folder / "data.h5")
+    return api.prepare(
+        **files, pairs=folder / "pairs.csv", test_pairs="rows", out=folder / "data.h5"
+    )

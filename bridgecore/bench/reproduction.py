@@ -58,7 +58,7 @@ def _run(out: Path, classes: int, seeds: int, steps: int, say: Callable[[str], N
     ]
     trials, _ = plan_trials(requests, store)
     name = f"sdb-{classes}-classes"
-    with train_trials(trials, data, folder, name, say) as session:
+    with train_trials(trials, store, folder, name, say) as session:
         errors = session.errors
         finished = [trial for trial in trials if trial.name not in errors]
     Manifest(name, data.name, store.digest, finished, [], list(errors.values())).write(folder)
@@ -90,7 +90,7 @@ class _Study:
         if not (found := self.cell(row).estimate(metric, steps)):
             return "failed"
         digits = ".3f" if metric == "accuracy" else ".3g"
-        return format(found[0], digits) + (f" ± {found[1]:.1g}" if found[1] is not None else "")
+        return f"{found[0]:{digits}} {METRICS[metric].spread(*found, digits)}".strip()
 
     def page(self, seeds: int, steps: int, times: list[float]) -> str:
         outcomes = [outcome for each in self.results.values() for outcome in each.outcomes]

@@ -37,7 +37,7 @@ def server(uri: str, folder: Path) -> Iterator[Post]:
 
     options = ["-m", uri, "--host", HOST, "--port", str(port), "--env-manager=local", "--workers=1"]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with (folder / "server.log").open("w") as log:
+    with (folder / "server.log").open("wb") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", "mlflow", "models", "serve", *options],
             cwd=folder,
@@ -53,7 +53,9 @@ def server(uri: str, folder: Path) -> Iterator[Post]:
                 send("GET", "/ping")
                 break
             if process.poll() is not None or time.monotonic() > deadline:
-                raise BridgecoreError(f"{uri}: not served: {Path(log.name).read_text()[-300:]}")
+                raise BridgecoreError(
+                    f"{uri}: not served: {Path(log.name).read_text('utf-8', 'replace')[-300:]}"
+                )
             time.sleep(0.2)
         yield lambda request: send("POST", "/invocations", json.dumps(request))
     finally:

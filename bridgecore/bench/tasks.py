@@ -11,8 +11,10 @@ from bridgecore.bridges.solvers import EulerMaruyama, HybridHeun, Posterior, Sol
 from bridgecore.data.domains import Task
 from bridgecore.data.fan import Fan
 from bridgecore.data.haze import Haze
-from bridgecore.data.pictures import square, write_png
+from bridgecore.data.metadata import Picture
+from bridgecore.data.pictures import write_png
 from bridgecore.data.rendering import render_voxels, ring
+from bridgecore.data.resizing import resized
 from bridgecore.data.synthetic import Synthetic
 
 Arrays = dict[str, np.ndarray]
@@ -33,7 +35,7 @@ class Workload(NamedTuple):
             (path if pictures else folder).mkdir(parents=True, exist_ok=True)
             options |= {side: str(path), "pairs": "name" if pictures else "rows"}
             for row, picture in enumerate(values if pictures else ()):
-                write_png(path / f"{row}.png", picture)
+                write_png(path / f"{row}.png", Picture(picture))
             if not pictures:
                 np.save(path, values)
         return options
@@ -42,7 +44,7 @@ class Workload(NamedTuple):
 def _pictures(count: int, size: int) -> np.ndarray:
     rng, found = np.random.default_rng(size), []
     for _ in range(count):
-        picture = Image.fromarray(square(rng.integers(256, size=(3, 3, 3), dtype=np.uint8), size))
+        picture = Image.fromarray(resized(rng.integers(256, size=(3, 3, 3), dtype=np.uint8), size))
         for corner, extent, colour in rng.random((8, 3, 3)):
             box = np.r_[corner[:2] - 0.1, corner[:2] + 0.3 * extent[:2]] * size
             ImageDraw.Draw(picture).ellipse(box.tolist(), tuple((255 * colour).astype(int)))
@@ -57,7 +59,7 @@ def _vectors(count: int) -> Arrays:
 
 def _images(count: int) -> Arrays:
     targets = _pictures(count, 128)
-    return {"source": np.stack([square(each, 32) for each in targets]), "target": targets}
+    return {"source": np.stack([resized(each, 32) for each in targets]), "target": targets}
 
 
 def _haze(count: int) -> Arrays:

@@ -51,7 +51,7 @@ def _shown(seconds: float) -> str:
 def once(work: Callable[[], object]) -> Timing:
     gpu = torch.cuda.is_available()
     with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+        Path("/proc/self/clear_refs").write_bytes(b"5")  # starts the peak afresh
     if gpu:
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
@@ -78,20 +78,24 @@ def command(*arguments: object, folder: Path) -> Timing:
     words = [sys.executable, "-m", "bridgecore", *map(str, arguments)]
     start, peak = time.perf_counter(), None
     with (
-        (log := folder / "command.log").open("w") as file,
+        (log := folder / "command.log").open("wb") as file,
         subprocess.Popen(words, cwd=folder, stdout=file, stderr=file) as process,
     ):
         while process.poll() is None:
             peak = _peak(process.pid) or peak
             time.sleep(0.02)
     if process.returncode:
-        raise BridgecoreError(f"bridgecore {arguments[0]} failed: {log.read_text()[-300:]}")
+        raise BridgecoreError(
+            f"bridgecore {arguments[0]} failed: {log.read_text('utf-8', 'replace')[-300:]}"
+        )
     return Timing(time.perf_counter() - start, None, peak)
 
 
 def _peak(process: object) -> float | None:
     """Resident memory, where Linux tells it."""
     with suppress(OSError):
-        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text()):
+        if found := re.search(
+            r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text("utf-8")
+        ):
             return int(found[1]) / 1024
     return None

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from bridgecore import api
 from bridgecore.bench import drills, everyday, pictures
-from bridgecore.bench.cases import run_cases
+from bridgecore.bench.cases import keep_figures, run_cases
 from bridgecore.bench.published import gpu
 from bridgecore.bench.quality import PAIRS, plan_cases
 from bridgecore.bench.quality_tables import Means
@@ -19,7 +19,7 @@ from bridgecore.data.store import open_store
 from bridgecore.devices import describe_hardware, pick_device
 from bridgecore.errors import unknown
 from bridgecore.estimates.fitting import FEWEST_PAIRS
-from bridgecore.files import write_json
+from bridgecore.outputs import Outputs
 from bridgecore.settings import Count, Range, Steps, convert, describe, seconds
 from bridgecore.training.runs import read_plan
 
@@ -40,6 +40,8 @@ DRILLS = {
 
 
 def run(options: Namespace) -> None:
+    if options.out:
+        Outputs(options.overwrite).check(options.out)
     if options.quality:
         _quality(options)
         return
@@ -59,7 +61,7 @@ def run(options: Namespace) -> None:
         print(f"{section}: {row}", flush=True)
         rows.append({"section": section} | describe(row))
         if options.out:
-            write_json(options.out, {"hardware": hardware, "rows": rows})
+            keep_figures(options.out, {"hardware": hardware, "rows": rows})
 
 
 def _quality(options: Namespace) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 from argparse import Namespace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from bridgecore.data.groups import is_rule
 from bridgecore.data.options import Preparation
 from bridgecore.data.pairing import KINDS
 from bridgecore.errors import BridgecoreError
-from bridgecore.files import atomic, existing
+from bridgecore.files import atomic, existing, relative
 from bridgecore.settings import seconds
 
 IGNORED = ["/mlflow.db*", "/mlruns/", "/data.h5.*"]
@@ -29,8 +30,9 @@ def run(options: Namespace) -> None:
             raise BridgecoreError(f"{root / name}: exists already; pick another folder")
     words, inputs = _prepare_command(asked, root)
     name = re.sub(r"[^\w.-]+", "-", root.resolve().name).lstrip(".-") or "model"
+    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
     stages = {
-        "prepare": {"cmd": shlex.join(words), "deps": inputs, "outs": ["data.h5"]},
+        "prepare": {"cmd": quote(words), "deps": inputs, "outs": ["data.h5"]},
         "train": {
             "cmd": f"bridgecore sweep data.h5 --out sweep --name {name} {TRAINING}",
             "deps": ["data.h5"],
@@ -75,7 +77,7 @@ def _prepare_command(asked: Preparation, root: Path) -> tuple[list[str], list[st
             path = existing(Path(value)).resolve()
             if root.resolve().is_relative_to(path):
                 raise BridgecoreError(f"{value}: would hold the project; pick a folder outside it")
-            value = os.path.relpath(path, root.resolve())
+            value = relative(path, root)
             if "${" in value:
                 raise BridgecoreError(f"{path}: DVC would expand '${{' in this name; rename it")
             inputs.append(value)

@@ -77,12 +77,19 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--test-source", type=_path, metavar="PATH", help="without it, a tenth is held out")
     add("--test-target", type=_path, metavar="PATH")
     add("--test-guide", type=_path, metavar="PATH")
-    add("--test-pairs", metavar="KIND", help="as --pairs (default: by name or row, if all match)")
+    for side in ("source", "target", "guide"):
+        add(f"--val-{side}", type=_path, metavar="PATH")
+    add("--test-pairs", metavar="KIND", help="for held-out sets (default: --pairs, unless a file)")
     add("--size", type=int, metavar="N", help="crop pictures to their centre square, N×N")
     add("--source-size", type=int, metavar="N", help="another size for the source")
     sides = ("source", "target")
     add("--views", choices=sides, help="this side has a subfolder of pictures per sample")
     add("--depth", choices=sides, help="this side holds depth, with 0 or 65535 for no reading")
+    for side in sides:
+        add(f"--{side}-nodata", type=float, metavar="V", help="a value that means a missing one")
+    _channels(parser)
+    add("--classes", choices=(*sides, "both", "none"), help="these sides are resized unblended")
+    add("--unregistered", action="store_true", help="a pair's pictures need not line up")
     add("--source-files", default="", metavar="PATTERN", help="such as '*.depth.png'")
     add("--target-files", default="", metavar="PATTERN")
     add("--source-half", choices=("left", "right"), default="left", help="of side-by-side files")
@@ -90,8 +97,19 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--sonar", choices=sides, help="this side holds sonar frames; --size keeps them whole")
     add("--fan", metavar="polar|X,Y,APERTURE,NEAR,FAR", help="their geometry (default: fitted)")
     add("--group", metavar="folder|sequence|N|FILE", help="keep each group in one split")
+    add("--partial-groups", action="store_true", help="names may be left over by a group file")
     add("--skip-bad", action="store_true", help="leave out unreadable samples")
     add("--seed", type=int, default=0, metavar="S", help="of the splits and the revealed pairs")
+
+
+def _channels(parser: argparse.ArgumentParser) -> None:
+    text = "where arrays have their channels, if that is unclear"
+    parser.add_argument("--channels", choices=("first", "last"), help=text)
+
+
+def _overwrite(parser: argparse.ArgumentParser) -> None:
+    text = "also replace files that are not earlier outputs"
+    parser.add_argument("--overwrite", action="store_true", help=text)
 
 
 def _training(parser: argparse.ArgumentParser) -> None:
@@ -140,6 +158,11 @@ def _sampling(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="S")
 
 
+def _half(parser: argparse.ArgumentParser) -> None:
+    text = "the half to take of side-by-side pictures"
+    parser.add_argument("--half", choices=("left", "right", "none"), help=text)
+
+
 def _translate(parser: argparse.ArgumentParser) -> None:
     """translate a folder, a .npy or one picture"""
     _sampling(parser)
@@ -149,12 +172,12 @@ def _translate(parser: argparse.ArgumentParser) -> None:
     add("--guide", type=_path, metavar="PATH")
     add("--steps", type=int, metavar="N", help="1 gives the mean, as vectors do; more draw one")
     add("--samples", type=int, metavar="N", help="draws per input, with their mean and spread")
-    add(
-        "--half",
-        choices=("left", "right", "none"),
-        help="of side-by-side files (default: as trained)",
-    )
-    add("--size", type=int, metavar="N", help="first crop and resize inputs, as prepare does")
+    _half(parser)
+    add("--size", metavar="N|none", help="first crop and resize inputs (default: as trained)")
+    _channels(parser)
+    add("--fill", action="store_true", help="predict where a picture has gaps, too")
+    add("--allow-unlike", action="store_true", help="accept inputs that seem to have other units")
+    _overwrite(parser)
     add("--format", choices=("npy", "binvox", "obj"), help="of voxel grids (default npy)")
 
 
@@ -192,6 +215,8 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add("--size", type=int, metavar="N", help="first crop and resize truths, as prepare does")
     add("--guide", type=_path, metavar="PATH", help="score fusions of the truths and these")
     add("--peak", type=float, metavar="P", help="the pictures' full scale")
+    add("--nodata", type=float, metavar="V", help="a value that means a missing one")
+    _channels(parser)
     add("--json", action="store_true")
 
 
@@ -236,6 +261,8 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--reverse", action="store_true", help="from target to source")
     add("--steps", type=int, metavar="N", help="default: the mean; more add a noise input")
     add("--size", metavar="WxH", help="of input pictures (default: the training window)")
+    _half(parser)
+    _overwrite(parser)
 
 
 def _rollback(parser: argparse.ArgumentParser) -> None:
@@ -257,6 +284,7 @@ def _bench(parser: argparse.ArgumentParser) -> None:
     add("--pairs", type=_list, default=[], metavar="25,all", help="for --quality")
     add("--seeds", type=int, metavar="N", help="for --quality (default 5; 3 for pictures)")
     add("--out", type=_path, metavar="bench.json", help="keep the figures")
+    _overwrite(parser)
 
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:

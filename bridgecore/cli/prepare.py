@@ -4,10 +4,12 @@ from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
+
 from bridgecore.data.display import write_sheet
 from bridgecore.data.domains import SIDES
 from bridgecore.data.fan import Fan
-from bridgecore.data.options import Preparation
+from bridgecore.data.options import PREFIXES, Preparation
 from bridgecore.data.prepare import prepare
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
@@ -17,12 +19,12 @@ from bridgecore.settings import build, describe
 def run(options: Namespace) -> None:
     asked = preparation(options)
     found = asked.arranged()
-    for key in ("source", "target", "test_source", "test_target"):
+    for key in (f"{prefix}{side}" for prefix in PREFIXES.values() for side in SIDES):
         if getattr(found, key) != getattr(asked, key):
             print(f"{key.replace('_', ' ')}: {getattr(found, key)}")
-    store, skipped = prepare(asked, options.out)
-    for problem in skipped:
-        print(f"skipped {problem}")
+    store, notes = prepare(asked, options.out)
+    for note in notes:
+        print(note)
     summarise(store, options.out)
 
 
@@ -40,13 +42,14 @@ def summarise(store: Store, path: Path) -> None:
         size = layout.get(samples.domain.kind, "").format(*samples.domain.size)
         domain = store.about.task.domains[side]
         size += f", the {domain.half} halves" * bool(domain.half)
+        size += ", resized as classes" * domain.classes + ", with gaps" * domain.gaps
         print(
             f"  {side}: {len(samples):,} {samples.domain}{size}"
             + f", fan {domain.fan}" * bool(domain.fan)
         )
     for split in Split:
         pairs = store.pairs_in(split)
-        lone = [len(set(store.rows(s, split)) - set(pairs[:, at])) for at, s in enumerate(SIDES)]
+        lone = [len(np.setdiff1d(store.rows(s, split), pairs[:, at])) for at, s in enumerate(SIDES)]
         counts = f"{len(pairs):,} pairs, {lone[0]:,} unpaired sources, {lone[1]:,} unpaired targets"
         print(f"  {split.name.lower()}: {counts}")
     for side, (copies, across) in store.about.copies.items():

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from bridgecore.experiments.measuring import measure
 from bridgecore.experiments.report import write_report
+from bridgecore.experiments.results import RESULTS
 from bridgecore.experiments.verdicts import against_controls, headline, spread, worth_of_unpaired
 from bridgecore.metrics.catalogue import METRICS
+from bridgecore.outputs import Outputs
 
 
 def run(options: Namespace) -> None:
@@ -18,6 +20,8 @@ def report(
     folder: Path, data: Path | None = None, metrics: Iterable[str] = (), out: Path | None = None
 ) -> None:
     out = out or folder
+    if (out / "report.html").exists() and not (out / "evaluation" / RESULTS).exists():
+        Outputs().check(out / "report.html", "move it, or pick another --out")
     results = measure(folder, out / "evaluation", data, metrics)
     write_report(out / "evaluation", out / "report.html")
     simulated = ", simulated data" * results.protocol["simulated"]

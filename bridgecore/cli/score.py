@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 
 from bridgecore.cli.tables import print_scores
+from bridgecore.data.intake import Intake
 from bridgecore.data.pictures import Size
 from bridgecore.evaluation.score import score
 from bridgecore.evaluation.score_fusion import score_fusion
@@ -13,12 +14,14 @@ from bridgecore.settings import Positive, convert
 def run(options: Namespace) -> None:
     size = convert(Size | None, options.size, "size")
     peak = convert(Positive | None, options.peak, "peak")
+    nodata = [] if options.nodata is None else [options.nodata]
+    intake = Intake(size, nodata=tuple(nodata), channels=options.channels)
     if options.guide:
         result = score_fusion(
-            options.outputs, options.truth, options.guide, options.metrics, size, peak
+            options.outputs, options.truth, options.guide, options.metrics, intake, peak
         )
     else:
-        result = score(options.outputs, options.truth, options.metrics, size, peak)
+        result = score(options.outputs, options.truth, options.metrics, intake, peak)
     if options.json:
         if options.guide and "psnr" in options.metrics:  # under the name that was asked for
             for table in (result["metrics"], result["protocol"]):
@@ -29,3 +32,5 @@ def run(options: Namespace) -> None:
             f"{result['samples']:,} outputs, {result['truths']:,} truths, peak {result['peak']:g}"
         )
         print_scores({"outputs": result["metrics"]}, result["unavailable"])
+        for warning in result.get("warnings", ()):
+            print(f"warning: {warning}")

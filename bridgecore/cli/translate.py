@@ -4,25 +4,18 @@ from argparse import Namespace
 from dataclasses import fields
 
 import bridgecore
-from bridgecore.data.pictures import Size
-from bridgecore.model.files import Sampling, translate_files
-from bridgecore.settings import build, convert
+from bridgecore.model.files import Job, translate_files
+from bridgecore.model.inputs import Translation
 
 
 def run(options: Namespace) -> None:
-    sampling = build(
-        Sampling, {field.name: getattr(options, field.name) for field in fields(Sampling)}
-    )
-    size = convert(Size | None, options.size, "size")
-    model = bridgecore.load(options.model)
-    count = translate_files(
-        model,
-        options.input,
-        options.out,
-        sampling,
-        options.guide,
-        size,
-        options.format,
-        options.half,
-    )
+    names = {field.name for field in fields(Translation)} & vars(options).keys()
+    asked = Translation.of(**{name: getattr(options, name) for name in names})
+    job = Job(bridgecore.load(options.model), asked, options.input, options.guide)
+    translate_files(job, options.out, options.format, options.overwrite)
+    if not job.model.lineage.get("finished", True):
+        job.notes.append(f"{options.model} has not finished training")
+    for note in job.notes:
+        print(f"note: {note}")
+    count = len(job.source)
     print(f"translated {count:,} sample{'s' * (count > 1)} into {options.out}")

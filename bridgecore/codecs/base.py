@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bridgecore.codecs.familiarity import Familiarity
 from bridgecore.codecs.scaling import Scaling
 from bridgecore.codecs.speckle import Speckle
 from bridgecore.data.domains import Domain
@@ -53,7 +54,7 @@ class Codec(nn.Module):
         super().__init__()
         self.side, self.domain, self.space = side, side.domain, design.space(side)
         self.learnt = design.learnt
-        self.scaling = Scaling(side.domain)
+        self.scaling, self.familiarity = Scaling(side.domain), Familiarity(side.domain.channels)
         self.speckle = Speckle() if side.domain.fan else None
 
     @property

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from bridgecore.data.domains import SIDES, Domain
-from bridgecore.data.pictures import readings
+from bridgecore.data.missing import as_floats, masked
+from bridgecore.data.ranges import range_of
 from bridgecore.data.rendering import render_voxels, ring
 from bridgecore.data.store import Store
 from bridgecore.files import atomic
@@ -23,8 +24,9 @@ def displayed(sample: np.ndarray, domain: Domain, low: np.ndarray, high: np.ndar
     if domain.kind == "image":
         step = max(1, min(sample.shape[:2]) // (4 * CELL))
         sample = sample[::step, ::step]
-    values = readings(sample) if domain.depth else sample
-    values = ((values if domain.tail else values[..., None]) - low) / (high - low + 1e-30)
+    values = as_floats(sample if domain.tail else sample[..., None], domain.nodata) / 2
+    with np.errstate(all="ignore"):  # gaps, and channels that never vary, are black
+        values = np.nan_to_num((values - low / 2) / (high / 2 - low / 2))
     if domain.kind == "views":  # the first four, two by two
         four = np.resize(values, (2, 2, *values.shape[1:]))
         values = np.vstack([np.hstack(row) for row in four])
@@ -48,8 +50,10 @@ def write_sheet(store: Store, path: Path) -> None:
     for line, side in enumerate(sides):
         owner, domain = side.replace("guide", "source"), store.about.task.domains[side]
         samples = [store.samples[side][row] for row in rows[owner]]
-        ends = np.array([(each.min(), each.max()) for each in samples], float)
-        low, high = np.array([0, 255] if domain.dtype == "uint8" else [ends.min(), ends.max()])
+        ends = range_of(
+            [masked(each, domain.nodata)[None] for each in samples].__iter__, len(samples)
+        )
+        low, high = np.array([0, 255] if domain.dtype == "uint8" and ends[1] > 32 else ends)
         for column, (row, sample) in enumerate(zip(rows[owner], samples, strict=True)):
             picture = displayed(sample, domain, low, high)
             size = [max(1, n * CELL // max(picture.size)) for n in picture.size]

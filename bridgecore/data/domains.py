@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from bridgecore.data.fan import Fan
+from bridgecore.data.missing import NO_READING, holdable
 from bridgecore.errors import BridgecoreError
 
 SIDES = ("source", "target")
@@ -46,17 +47,30 @@ class Domain:
     #: voxels' (R, R, R). Where samples differ, this has the smallest height and width, and the
     #: median count of views.
     shape: tuple[int, ...]
-    #: Whether these are depth maps, in which 0 and 65,535 mean that there is no reading.
+    #: How format 1 says that 0 and 65,535 are missing values.
     depth: bool = False
     #: For sonar pictures, their geometry.
     fan: Fan | None = None
-    #: Whether `prepare` resized these pictures, so that new ones probably need that too.
+    #: Whether `prepare` resized these pictures.
     resized: bool = False
     #: Whether resizing keeps the whole frame, rather than its centre square.
     whole: bool = False
-    #: For side-by-side files: this side's half, and their width over their height.
+    #: For side-by-side files: this side's half, and their width over their height unless it varied.
     half: Half | None = None
     joined: float = 0.0
+    #: Values that stand for a missing one, as NaN does; and whether any is missing.
+    nodata: tuple[float, ...] = ()
+    gaps: bool = False
+    #: The side to which new pictures are cropped and resized, if they are.
+    square: int = 0
+    #: Whether pictures hold classes, and whether the user's arrays have their channels first.
+    classes: bool = False
+    channels_first: bool = False
+
+    def __post_init__(self) -> None:
+        if self.depth and not self.nodata:
+            object.__setattr__(self, "nodata", holdable(NO_READING, np.dtype(self.dtype)))
+            object.__setattr__(self, "gaps", True)
 
     @property
     def kind(self) -> Kind:
@@ -140,8 +154,6 @@ def check_sample_type(dtype: np.dtype, shape: tuple[int, ...]) -> None:
         problem = f"{shape[0]} views exceed the limit of {MOST_VIEWS}"
     elif len(shape) == 4 and dtype.kind == "b" and len(set(shape[:3])) == 1:
         problem = f"samples of shape {shape} look like voxels; save them without the last axis"
-    elif len(shape) == 3 and shape[0] <= 4 < shape[2]:
-        problem = f"samples of shape {shape} look channel-first; save them as (N, H, W, C)"
     elif Domain(dtype.name, shape).kind == "voxels":
         if len(set(shape)) > 1 or shape[0] > MOST_VOXELS:
             problem = f"voxels must fill a cube of at most {MOST_VOXELS}³, not {shape}"
@@ -174,13 +186,16 @@ def conform(samples: np.ndarray, domain: Domain) -> np.ndarray:
 
 
 def cast(values: np.ndarray, dtype: str) -> np.ndarray:
-    """Real values as `dtype`, rounded and clipped where that is an integer type."""
+    """Real values as `dtype`, rounded and clipped to it."""
     kind = np.dtype(dtype).kind
     if kind == "b":
         return values > 0.5
     if kind in "iu":
         limits = np.iinfo(dtype)
         # The largest 64-bit integers round up to a float that no longer fits.
-        high = min(limits.max, 2**63 - 1024)
-        values = np.rint(values).clip(limits.min, high)
+        high = min(limits.max, int(np.nextafter(float(limits.max + 1), 0)))
+        wide = values.astype(np.float64, copy=False) if limits.bits > 16 else values
+        values = np.rint(wide).clip(limits.min, high)
+    elif values.dtype.itemsize > np.dtype(dtype).itemsize:
+        values = values.clip(float(np.finfo(dtype).min), float(np.finfo(dtype).max))
     return values.astype(dtype, copy=False)

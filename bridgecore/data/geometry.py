@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bridgecore.data.domains import MOST_UNREGISTERED, SIDES, Task
+from bridgecore.data.domains import MOST_UNREGISTERED, SIDES, Domain, Task
 from bridgecore.data.fan import Fan, find_fan
 from bridgecore.data.readers import MOST_LISTED
 from bridgecore.data.samples import Samples
@@ -17,20 +17,85 @@ from bridgecore.errors import BridgecoreError
 NEAR_MISS = 0.1
 #: A fan is fitted to this many values, of frames spread over the data.
 FAN_VALUES = 2**26
+#: Up to this whole scale, a remainder is cut off, as super-resolution sets expect.
+MOST_SCALE = 8
+ONE_AREA = (
+    "a pair must show one area, so crop its pictures alike; --sonar or --unregistered says that"
+    " they need not line up"
+)
+#: Names a side's sample in messages.
+Label = Callable[[str, int], str]
+
+
+def cut_to_one_area(spools: dict[str, Spool], pairs: np.ndarray) -> list[str]:
+    """Refuse pairs whose own sizes say that they show different areas, since resizing would hide
+    that. Cut the remainders off those at a whole scale, and return the sides to read again."""
+    if not len(pairs) or any(d.kind != "image" for each in spools.values() for d in each.domains):
+        return []
+    sizes = {side: spool.original_sizes() for side, spool in spools.items()}
+    squared = any(spool.collections[0].intake.size for spool in spools.values())
+
+    def label(side: str, row: int) -> str:
+        return spools[side].label(row)
+
+    if "guide" in sizes:
+        rows = np.flatnonzero(_unlike(sizes["source"], sizes["guide"], squared))
+        _refuse(np.c_[rows, rows], "guide", sizes, label, "a guide must show its source's area")
+    ends = np.stack([sizes[side][pairs[:, at]] for at, side in enumerate(SIDES)])
+    finer = ends.prod(2).argmax(0)
+    fine, coarse = (ends[at, np.arange(len(pairs))] for at in (finer, 1 - finer))
+    scale = np.sqrt(fine.prod(1) / coarse.prod(1)).round().astype(np.int64)[:, None]
+    whole = ((abs(fine - scale * coarse) < scale) & (scale <= MOST_SCALE) & (fine >= scale)).all(1)
+    _refuse(pairs[~whole & _unlike(coarse, fine, squared)], "target", sizes, label, ONE_AREA)
+    kept = np.minimum(coarse, fine // scale)
+    if squared:  # the coarse side's centre square must start on a whole pixel
+        kept -= (kept - kept.min(1, keepdims=True)) % 2 * (scale > 1)
+    stale = set()
+    for at in np.flatnonzero(whole & ((kept != coarse) | (kept * scale != fine)).any(1)).tolist():
+        for side in spools:
+            end = int(side == "target")
+            size = kept[at] * (scale[at] if finer[at] == end else 1)
+            collection, row = spools[side].origin(pairs[at, end])
+            own = sizes[side][pairs[at, end]]
+            if (own == ends[end, at]).all() and (size != own).any():
+                collection.cuts[row] = tuple(size.tolist())
+                stale.add(side)
+    return sorted(stale)
+
+
+def _unlike(one: np.ndarray, other: np.ndarray, squared: bool) -> np.ndarray:
+    """Whether sizes (N, 2) are not those of one area, at scales that rounding can explain."""
+    ratios = other / one
+    near = (one != other).any(1) & (abs(ratios - 1).max(1) < NEAR_MISS)
+    skew = abs(one[:, 0] * other[:, 1] - one[:, 1] * other[:, 0])
+    stretched = 2 * skew > np.maximum(one, other).sum(1)
+    if not squared:  # some instruments sample one axis more coarsely, by a whole factor
+        stretched &= (np.maximum(one, other) % np.minimum(one, other)).any(1)
+    margins = other - ratios.mean(1, keepdims=True).round() * one
+    return near | stretched | ((skew > 0) & (margins[:, 0] == margins[:, 1]))
+
+
+def _refuse(
+    odd: np.ndarray, side: str, sizes: dict[str, np.ndarray], label: Label, why: str
+) -> None:
+    found = [
+        "{} is {}×{} but {} is {}×{}".format(
+            *(label("source", source), *sizes["source"][source, ::-1]),
+            *(label(side, row), *sizes[side][row, ::-1]),
+        )
+        for source, row in odd[:MOST_LISTED].tolist()
+    ]
+    if found:
+        raise BridgecoreError(f"{'; '.join(found)}: {why}")
 
 
 def describe_task(
+    domains: dict[str, Domain],
     samples: dict[str, Samples],
     pairs: np.ndarray,
-    label: Callable[[str, int], str],
-    depth: str | None = None,
+    label: Label,
+    registered: bool,
 ) -> Task:
-    """`label(side, row)` names a sample in messages. `depth` is the side of depth maps."""
-    domains = {side: each.domain for side, each in samples.items()}
-    if depth:
-        if (domains[depth].kind, domains[depth].channels) != ("image", 1):
-            raise BridgecoreError(f"{label(depth, 0)}: a depth map is a picture with one channel")
-        domains[depth] = replace(domains[depth], depth=True)
     task = Task(domains)
     if "guide" in domains and domains["guide"].kind != task.kind:
         raise BridgecoreError(
@@ -42,34 +107,27 @@ def describe_task(
     if task.kind != "image":
         return task
     sizes = {side: each.shapes[:, :2] for side, each in samples.items()}
-
-    def refuse(odd: np.ndarray, side: str, why: str) -> None:
-        found = [
-            "{} is {}×{} but {} is {}×{}".format(
-                *(label("source", source), *sizes["source"][source, ::-1]),
-                *(label(side, row), *sizes[side][row, ::-1]),
-            )
-            for source, row in odd[:MOST_LISTED].tolist()
-        ]
-        if found:
-            raise BridgecoreError(f"{'; '.join(found)}: {why}")
-
     if "guide" in sizes:
         rows = np.flatnonzero((sizes["guide"] != sizes["source"]).any(1))
-        refuse(np.c_[rows, rows], "guide", "a guide must have its source's size")
+        _refuse(np.c_[rows, rows], "guide", sizes, label, "a guide must have its source's size")
     if len(pairs):
         ends = np.stack([sizes[side][pairs[:, at]] for at, side in enumerate(SIDES)], 1)
-    elif all(samples[side].uniform for side in SIDES):
+    else:  # nothing says how the sides relate, unless each has one size, of the same proportions
         ends = np.stack([sizes[side][:1] for side in SIDES], 1)
-    else:
-        ends = np.ones((1, 2, 2), np.int64)
+        (height, width), other = ends[0]
+        alike = (
+            height * other[1] == width * other[0] and not _unlike(ends[:, 0], ends[:, 1], True)[0]
+        )
+        if not (all(samples[side].uniform for side in SIDES) and (alike or not registered)):
+            ends = np.ones((1, 2, 2), np.int64)
     units = ends // np.gcd(ends[:, :1], ends[:, 1:])
     options, counts = np.unique(units, axis=0, return_counts=True)
     usual = options[counts.argmax()]
-    gap = np.abs(units[:, 1] / units[:, 0] - 1).max(1)
-    odd = (units != usual).any((1, 2)) | ((gap > 0) & (gap < NEAR_MISS))
-    why = "every pair must show one area at one scale; crop them alike, or use --size"
-    refuse(pairs[odd[: len(pairs)]], "target", why)
+    odd = (units != usual).any((1, 2))
+    if registered and domains["source"].resized != domains["target"].resized:
+        odd |= (units[..., 0] != units[..., 1]).any(1)
+    why = "every pair must have one scale; --size gives them one"
+    _refuse(pairs[odd[: len(pairs)]], "target", sizes, label, why)
     return Task(domains, tuple(usual[0].tolist()), tuple(usual[1].tolist()))
 
 
@@ -84,17 +142,17 @@ def with_fan(
     """The task with its sonar's geometry. Unless told, it looks for one side that shows a fan."""
 
     def fitted(side: str, aspect: float) -> Fan | None:
-        own, rows = samples[side], np.flatnonzero(splits[side] != Split.TEST)
+        own, rows = samples[side], np.flatnonzero(splits[side] < Split.TEST)
         if task.kind != "image" or not own.uniform or own.domain.dtype != "uint8":
             return None
         step = 1 + len(rows) * own[0].size // FAN_VALUES
         return find_fan(own.take(rows[::step]), aspect)
 
     if side:
-        collection = replace(spools[side].collections[0], size=None)
+        collection = spools[side].collections[0]
         if task.kind != "image":
             raise BridgecoreError(f"{collection.path}: --sonar needs pictures on both sides")
-        height, width = collection.sample(spools[side].rows[0][0]).shape[1:3]
+        height, width = spools[side].original_sizes()[0].tolist()
         fan = replace(fan, aspect=width / height) if fan else fitted(side, width / height)
         if not fan:
             raise BridgecoreError(
@@ -111,7 +169,7 @@ def with_fan(
     return replace(task, domains=task.domains | found) if len(found) == 1 else task
 
 
-def _check_one_size(samples: Samples, side: str, label: Callable[[str, int], str]) -> None:
+def _check_one_size(samples: Samples, side: str, label: Label) -> None:
     """Between kinds, a sample is read whole. Only the count of views may vary."""
     sizes = samples.shapes[:, int(samples.domain.kind == "views") : len(samples.domain.size)]
     advice = "" if samples.domain.kind == "voxels" else "; use --size"

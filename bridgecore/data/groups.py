@@ -4,14 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bridgecore.data.pairing import Index
-from bridgecore.data.readers import Collection, fold
+from bridgecore.data.names import as_typed, fold
+from bridgecore.data.pairing import spellings
+from bridgecore.data.readers import Collection
 from bridgecore.data.tables import read_table, read_text
 from bridgecore.data.timestamps import nearest_in
-from bridgecore.errors import BridgecoreError
+from bridgecore.errors import BridgecoreError, listed
 
 FEWEST_SEQUENCES = 3
 Groups = list[str | None]
+_PARTIAL = "--partial-groups accepts that"
 
 
 def is_rule(text: str) -> bool:
@@ -20,19 +22,25 @@ def is_rule(text: str) -> bool:
 
 
 def find_groups(
-    rule: str | None, source: Collection, target: Collection, pairs: np.ndarray
-) -> list[Groups]:
-    """Per side, each sample's group."""
-    sides = (source, target)
+    rule: str | None, parts: list[list[Collection]], pairs: np.ndarray, partial: bool = False
+) -> list[list[Groups]]:
+    """Each sample's group. `parts` holds a source and a target for training, and then for each
+    held-out set. `pairs` are training's."""
+    groups: list[list[Groups]] = [[[None] * len(each) for each in part] for part in parts]
     if rule is None:
-        return [[None] * len(side) for side in sides]
-    if rule == "sequence":
-        several = len(set(_folders(source)) - {None}) >= FEWEST_SEQUENCES
-        rule = "folder" if several else str(max(5, len(source) // 40))
+        return groups
+    source, target = parts[0]
+    if rule == "sequence":  # recordings in other folders are others, whatever their names
+        if len(set(_folders(source)) - {None}) >= FEWEST_SEQUENCES:
+            return [[_folders(source), _folders(target)], *groups[1:]]
+        rule = str(max(5, len(source) // 40))
     if rule.isdecimal() and int(rule):
-        return _runs(int(rule), len(source), len(target), pairs)
-    groups = [_folders(side) if rule == "folder" else _listed(Path(rule), side) for side in sides]
-    if not any(groups[0] + groups[1]):
+        return [_runs(int(rule), len(source), len(target), pairs), *groups[1:]]
+    if rule == "folder":
+        groups = [list(map(_folders, part)) for part in parts]
+    else:
+        _fill_in(groups, Path(rule), parts, pairs, partial)
+    if not any(groups[0][0] + groups[0][1]):
         raise BridgecoreError(f"--group {rule}: gives no sample a group")
     return groups
 
@@ -55,15 +63,47 @@ def _runs(length: int, sources: int, targets: int, pairs: np.ndarray) -> list[Gr
     return [ours, theirs]
 
 
-def _listed(path: Path, collection: Collection) -> Groups:
-    if path.suffix.lower() == ".txt":  # CelebA's identity list: `name group`, with no header
-        lines = (line.strip().rsplit(None, 1) for line in read_text(path).splitlines())
-        entries = [(cells[0], cells[1]) for cells in lines if len(cells) == 2]
-    else:
-        entries = [(name, group) for _, name, group in read_table(path, ("name", "group"))]
-    index = Index(collection)
-    groups: Groups = [None] * len(collection)
-    for name, group in entries:
-        if group and (row := index.find(name)) is not None:
-            groups[row] = group
-    return groups
+def _fill_in(
+    groups: list[list[Groups]],
+    path: Path,
+    parts: list[list[Collection]],
+    pairs: np.ndarray,
+    partial: bool,
+) -> None:
+    """A name that is left over, in the file or among the samples, may be a group that leaks."""
+    indices = [list(map(spellings, part)) for part in parts]
+    named, unknown = [np.zeros(len(each), bool) for each in parts[0]], []
+    for line, name, group in _entries(path):
+        found: list[tuple[int, int, int]] = []
+        for at, part in enumerate(indices):
+            if found or (at and parts[at][0].array is not None):
+                break  # names and row numbers start anew in each set, and mean training's
+            for side, own in enumerate(part):
+                rows = (row for index in own if (row := index.find(name)) is not None)
+                found += [(at, side, row)] if (row := next(rows, None)) is not None else []
+        unknown += [] if found else [f"'{name}' on line {line}"]
+        for at, side, row in found:
+            key, old = as_typed(group) or None, groups[at][side][row]
+            if old not in (None, key):
+                raise BridgecoreError(f"{path} line {line}: '{name}' is in group '{old}' already")
+            groups[at][side][row] = key
+            if not at:
+                named[side][row] = True
+    if unknown and not partial:
+        raise BridgecoreError(f"{path}: no sample is named {listed(unknown)}; {_PARTIAL}")
+    for side in (0, 1, 0):  # a partner's group will do
+        named[side][pairs[named[1 - side][pairs[:, 1 - side]], side]] = True
+    left = [
+        c.label(int(r)) for c, n in zip(parts[0], named, strict=True) for r in np.flatnonzero(~n)
+    ]
+    if left and not partial:
+        raise BridgecoreError(f"{path}: has no line for {listed(left)}; {_PARTIAL}")
+
+
+def _entries(path: Path) -> list[tuple[int, str, str]]:
+    if path.suffix.lower() != ".txt":
+        return read_table(path, ("name", "group"))
+    # CelebA's identity list: `name group`, which needs no header.
+    lines = enumerate((line.strip().rsplit(None, 1) for line in read_text(path).splitlines()), 1)
+    entries = [(at, cells[0], "".join(cells[1:])) for at, cells in lines if cells]
+    return [each for each in entries if (fold(each[1]), fold(each[2])) != ("name", "group")]

@@ -2,17 +2,37 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from bridgecore.data.domains import Half
 from bridgecore.data.fan import Fan
+from bridgecore.data.intake import Channels
+from bridgecore.data.pairing import KINDS
 from bridgecore.data.pictures import Size
+from bridgecore.data.splits import Split
 from bridgecore.data.timestamps import TOLERANCE
 from bridgecore.errors import BridgecoreError
 from bridgecore.settings import Positive, Seed
 
 Side = Literal["source", "target"]
 SIDE_BY_SIDE = "side-by-side"
+#: What downloads call their folders, and the start of each set's options.
+FOLDERS = {
+    Split.TRAIN: ("train", "training"),
+    Split.VALIDATION: ("val", "valid", "validation"),
+    Split.TEST: ("test", "testing"),
+}
+PREFIXES = {Split.TRAIN: "", Split.VALIDATION: "val_", Split.TEST: "test_"}
+_PATHS = ("source", "target", "guide")
+
+
+class Part(NamedTuple):
+    """The training set, or a held-out one."""
+
+    split: Split
+    paths: dict[str, Path]
+    #: None where nothing says how its samples match.
+    pairs: str | None
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,7 @@ class Preparation:
     test_source: Path | None = None
     test_target: Path | None = None
     test_guide: Path | None = None
+    #: For the validation set too.
     test_pairs: str | None = None
     size: Size | None = None
     source_size: Size | None = None
@@ -45,49 +66,92 @@ class Preparation:
     #: The side that holds sonar frames, and their geometry. Both are found if the frames show it.
     sonar: Side | None = None
     fan: Fan | None = None
+    val_source: Path | None = None
+    val_target: Path | None = None
+    val_guide: Path | None = None
+    #: A value that stands for a missing one, such as a void class.
+    source_nodata: float | None = None
+    target_nodata: float | None = None
+    #: Where arrays have their channels, if their shape leaves that open.
+    channels: Channels | None = None
+    #: The sides that hold classes, which resizing must not blend. By default their values say.
+    classes: Literal["source", "target", "both", "none"] | None = None
+    #: Whether the two pictures of a pair may frame different areas.
+    unregistered: bool = False
+    #: Whether a group file may name other samples, and leave some out.
+    partial_groups: bool = False
+
+    @property
+    def parts(self) -> list[Part]:
+        found = []
+        for split, prefix in PREFIXES.items():
+            if paths := {side: path for side in _PATHS if (path := getattr(self, prefix + side))}:
+                # A file lists the training pairs alone.
+                usual = self.pairs if not prefix or self.pairs in KINDS else None
+                found.append(Part(split, paths, (prefix and self.test_pairs) or usual))
+        return found
 
     def arranged(self) -> "Preparation":
-        """With every path spelt out. A download's own test folders stay its test set."""
+        """With every path spelt out. A download's own held-out folders stay so."""
         if self.fan and not self.sonar:
             raise BridgecoreError("--fan needs --sonar, to say which side it describes")
         found = self._with_target()
-        folders = [path for path in (found.source, found.target, found.guide) if path]
-        if not found.test_source and not found.pairs.lower().endswith(".csv"):
-            trains = [child(folder, "train") for folder in folders]
-            tests = [child(folder, "test") or child(folder, "val") for folder in folders]
-            if all(trains) and all(tests):
-                names = ("source", "target", "guide")
-                paths = dict(zip(names, trains, strict=False))
-                paths |= dict(zip((f"test_{name}" for name in names), tests, strict=False))
-                found = replace(found, **paths)  # type: ignore[arg-type]
-        if (found.test_source is None) != (found.test_target is None):
-            raise BridgecoreError("--test-source and --test-target go together")
-        if bool(found.test_guide) != bool(found.guide and found.test_source):
-            raise BridgecoreError(
-                "--test-guide goes with --guide and --test-source, and they need it"
-            )
+        if not found.test_source and found.pairs in KINDS:
+            roots = {side: path for side in _PATHS if (path := getattr(found, side))}
+            found = found._with_sets({side: (root, "") for side, root in roots.items()})
+        for split, paths, _ in found.parts[1:]:
+            option = f"--{PREFIXES[split][:-1]}"
+            if not {"source", "target"} <= paths.keys():
+                raise BridgecoreError(f"{option}-source and {option}-target go together")
+            if ("guide" in paths) != bool(found.guide):
+                raise BridgecoreError(
+                    f"{option}-guide goes with --guide and {option}-source, and they need it"
+                )
         return found
+
+    def left_out(self) -> list[Path]:
+        """The folders that lie beside those that `arranged` took."""
+        taken = {path for part in self.arranged().parts for path in part.paths.values()}
+        roots = {path for path in (self.source, self.target, self.guide) if path} - taken
+        folders = (path for root in roots for path in root.glob("[!._]*/") if path.is_dir())
+        return sorted(set(folders) - taken)
+
+    def _with_sets(self, places: dict[str, tuple[Path, str]]) -> "Preparation":
+        """Per side, `places` gives a parent, and the ending of its folders' names."""
+        sets = {}
+        for split, names in FOLDERS.items():
+            paths = {s: child(root, *(n + end for n in names)) for s, (root, end) in places.items()}
+            if all(paths.values()):
+                sets[split] = paths
+        if Split.TEST not in sets and not self.test_source and Split.VALIDATION in sets:
+            sets[Split.TEST] = sets.pop(Split.VALIDATION)
+        if Split.TRAIN not in sets or not (len(sets) > 1 or places["source"][1]):
+            return self
+        changes: dict[str, Any] = {}
+        for split, paths in sets.items():
+            if split is Split.TRAIN or not getattr(self, f"{PREFIXES[split]}source"):
+                changes |= {PREFIXES[split] + side: path for side, path in paths.items()}
+        return replace(self, **changes)
 
     def _with_target(self) -> "Preparation":
         if self.pairs == SIDE_BY_SIDE and self.target not in (None, self.source):
             raise BridgecoreError(f"--pairs {SIDE_BY_SIDE} reads both halves from --source alone")
         if self.target and self.pairs != SIDE_BY_SIDE:
             return self
-        first, second, *tests = (
-            child(self.source, n) for n in ("traina", "trainb", "testa", "testb")
-        )
-        if first and second:  # CycleGAN's
-            found = replace(self, source=first, target=second)
-            if all(tests) and not self.test_source:
-                return replace(found, test_source=tests[0], test_target=tests[1])
+        found = self._with_sets({"source": (self.source, "a"), "target": (self.source, "b")})
+        if found is not self:  # CycleGAN's
             return found
         if self.pairs == SIDE_BY_SIDE or self.source_files or self.target_files or self.source_size:
             return replace(
-                self, target=self.source, test_target=self.test_target or self.test_source
+                self,
+                target=self.source,
+                val_target=self.val_target or self.val_source,
+                test_target=self.test_target or self.test_source,
             )
         raise BridgecoreError(f"{self.source}: holds no trainA and trainB, so --target is needed")
 
 
-def child(root: Path, name: str) -> Path | None:
+def child(root: Path, *names: str) -> Path | None:
     """A subfolder, in any letter case."""
-    return next((path for path in sorted(root.glob("*/")) if path.name.lower() == name), None)
+    folders = (path for path in sorted(root.glob("*/")) if path.is_dir())
+    return next((path for path in folders if path.name.lower() in names), None)

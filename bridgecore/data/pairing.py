@@ -7,8 +7,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from bridgecore.data.names import as_typed, fold, stem
 from bridgecore.data.patterns import wildcards
-from bridgecore.data.readers import Collection, fold, stem
+from bridgecore.data.readers import Collection
 from bridgecore.data.tables import read_table
 from bridgecore.data.timestamps import TOLERANCE, by_time
 from bridgecore.errors import BridgecoreError, unknown
@@ -24,8 +25,8 @@ class Index:
         self.rows: dict[tuple[int, str], list[int]] = defaultdict(list)
         for row, name in enumerate(self.names if collection.array is None else ()):
             short = PurePosixPath(name).name
-            spellings = (fold(name), fold(stem(name)), fold(short), fold(stem(short)))
-            for rank, key in enumerate((name, *spellings)):
+            folded = (fold(name), fold(stem(name)), fold(short), fold(stem(short)))
+            for rank, key in enumerate((name, *folded, as_typed(name), as_typed(short))):
                 self.rows[rank, key].append(row)
 
     def find(self, text: str) -> int | None:
@@ -38,6 +39,7 @@ class Index:
         # A name may also be written from outside the folder: `photos/a.png` for `a.png`.
         inside = f"/{name}".rpartition(f"/{fold(self.collection.path.absolute().name)}/")[2]
         keys = [(0, text), *((rank, name) for rank in range(1, 5)), (1, inside)]
+        keys += [(5, as_typed(name)), (6, as_typed(name)), (5, as_typed(inside))]
         return next((self._only(self.rows[key], text) for key in keys if key in self.rows), None)
 
     def by_stem(self, name: str) -> int | None:
@@ -52,6 +54,12 @@ class Index:
         return rows[0]
 
 
+def spellings(collection: Collection) -> list[Index]:
+    """By its files' names, and by the parts of those that pair them."""
+    names = (collection.names, _by_pattern(collection), _by_folder(collection))
+    return [Index(collection, each) for at, each in enumerate(names) if each not in names[:at]]
+
+
 def natural_kind(collection: Collection) -> str:
     return "name" if collection.array is None else "rows"
 
@@ -60,6 +68,7 @@ def find_pairs(
     kind: str, source: Collection, target: Collection, tolerance: float = TOLERANCE
 ) -> np.ndarray:
     """(P, 2) row numbers. `kind` is one of KINDS, or the path of a pairs file."""
+    pairs: list[tuple[int, int]] | np.ndarray
     if kind == "none":
         pairs = []
     elif kind in ("name", "side-by-side"):
@@ -113,7 +122,7 @@ def _by_folder(side: Collection) -> list[str]:
     return list(folders) if all(folders) and len(set(names)) == 1 < len(names) else side.names
 
 
-def _by_row(source: Collection, target: Collection) -> list[tuple[int, int]]:
+def _by_row(source: Collection, target: Collection) -> np.ndarray:
     for side in (source, target):
         if side.array is None:
             raise BridgecoreError(f"{side.path}: files are matched by name, never by order")
@@ -122,7 +131,7 @@ def _by_row(source: Collection, target: Collection) -> list[tuple[int, int]]:
             f"{source.path} has {len(source):,} rows but {target.path} has {len(target):,},"
             " so they cannot be matched row by row"
         )
-    return [(row, row) for row in range(len(source))]
+    return np.arange(len(source)).repeat(2)
 
 
 def _from_file(path: Path, source: Collection, target: Collection) -> list[tuple[int, int]]:

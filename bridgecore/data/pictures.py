@@ -1,16 +1,19 @@
 """Picture files, read as a viewer shows them and written without loss."""
 
-import logging
+import io
 import struct
 import warnings
+import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from bridgecore.data import deep
-from bridgecore.data.domains import cast, check_sample_type
+from bridgecore.data.domains import check_sample_type
+from bridgecore.data.metadata import Metadata, Picture, over_white, upright, with_alpha
+from bridgecore.data.tiff import SEVERAL_FRAMES, read_tiff
 from bridgecore.errors import BridgecoreError
 from bridgecore.settings import Range
 
@@ -18,94 +21,95 @@ Size = Annotated[int, Range(1, 8000)]
 TIFFS = (".tif", ".tiff")
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".ppm", ".pgm", *TIFFS})
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+#: A PNG's signature and its first chunk, after which others may stand.
+_PNG_HEADER = 33
+#: What the decoders raise for a damaged file.
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, LookupError, ArithmeticError, RuntimeError)
 
 
 def read_picture(path: Path) -> np.ndarray:
-    """(H, W) for grey or (H, W, C), at its own depth. Transparency is laid over white."""
+    return open_picture(path).values
+
+
+def open_picture(path: Path, bands: int = 0, indices: bool = False) -> Picture:
+    """(H, W) for grey or (H, W, C), at its own depth. Transparency is laid over white.
+
+    `bands` is as for `read_tiff`. With `indices`, a palette's numbers stand for its colours.
+    """
+    with path.open("rb") as file:
+        tiff = is_tiff(file.read(4))
     try:
-        if path.suffix.lower() in TIFFS and (bands := deep.read_deep_tiff(path)) is not None:
-            return bands
-        with Image.open(path, formats=_FORMATS) as file:
-            check_sample_type(np.dtype("uint8"), file.size[::-1])
-            layout = str([tile.args for tile in file.tile])
-            if file.mode in ("RGB", "RGBA") and (";16" in layout or "65535" in layout):
-                if file.format != "PNG":  # Pillow would silently drop the low byte
-                    raise BridgecoreError("16-bit colour must be PNG, TIFF or .npy")
-                return deep.read_deep_png(path, file.getexif().get(ExifTags.Base.Orientation, 1))
-            # A camera's JPEG may carry previews as further frames. Elsewhere, frames are data.
-            if file.format != "MPO" and getattr(file, "n_frames", 1) > 1:
-                raise BridgecoreError(deep.SEVERAL_FRAMES)
-            picture = ImageOps.exif_transpose(file)
+        found = read_tiff(path, bands, indices) if tiff else None
+        return found if isinstance(found, Picture) else _viewed(path, found, indices)
     except UnidentifiedImageError:
         raise BridgecoreError("not a readable picture") from None
-    except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
+    except (*_DAMAGE, struct.error, zlib.error, Image.DecompressionBombError) as error:
         raise BridgecoreError(f"unreadable picture ({error})") from error
-    if picture.mode.startswith(("I", "F")):
+
+
+def is_tiff(data: bytes) -> bool:
+    return data.startswith(_TIFF_STARTS)
+
+
+def _viewed(path: Path, metadata: Metadata | None, indices: bool) -> Picture:
+    with Image.open(path, formats=_FORMATS) as file:
+        check_sample_type(np.dtype("uint8"), file.size[::-1])
+        layout, dots = str([tile.args for tile in file.tile]), file.info.get("dpi", ())
+        metadata = metadata or Metadata(
+            profile=file.info.get("icc_profile"),
+            pixel=tuple(1 / float(n) for n in dots if min(dots) > 0),
+        )
+        if file.mode in ("RGB", "RGBA") and (";16" in layout or "65535" in layout):
+            if file.format != "PNG":  # Pillow would silently drop the low byte
+                raise BridgecoreError("16-bit colour must be PNG, TIFF or .npy")
+            from imagecodecs import png_decode
+
+            orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+            return _flattened(upright(png_decode(path.read_bytes()), orientation), metadata)
+        # A camera's JPEG may carry previews as further frames. Elsewhere, frames are data.
+        if file.format not in ("MPO", "TIFF") and getattr(file, "n_frames", 1) > 1:
+            raise BridgecoreError(SEVERAL_FRAMES)
+        picture = ImageOps.exif_transpose(file)
+    if picture.mode.startswith(("I", "F")) or (indices and picture.mode == "P"):
         values = np.asarray(picture)
-        return values.astype(values.dtype.newbyteorder("="))
-    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return np.asarray(picture.convert(mode))
+        return Picture(values.astype(values.dtype.newbyteorder("=")), metadata)
+    mode = (
+        "L" if picture.mode in ("1", "L", "LA") else "RGB"
+    ) + "A" * picture.has_transparency_data
+    return _flattened(np.asarray(picture.convert(mode)), metadata)
 
 
-def square(
-    picture: np.ndarray,
-    size: int,
-    kernel: Image.Resampling = Image.Resampling.BICUBIC,
-    whole: bool = False,
-) -> np.ndarray:
-    """The centre square, or the whole frame, resampled to `size` with an antialiased filter."""
-    height, width = picture.shape[:2]
-    side = min(height, width)
-    top, left = (height - side) // 2, (width - side) // 2
-    centre = picture if whole else picture[top : top + side, left : left + side]
-    if centre.shape[:2] == (size, size):
-        return centre
-    planes = np.atleast_3d(centre).transpose(2, 0, 1)
-    planes = planes if picture.dtype == np.uint8 else planes.astype(np.float32)
-    resized = [Image.fromarray(p).resize((size, size), kernel) for p in planes]
-    values = np.dstack([np.asarray(plane) for plane in resized]).reshape(
-        size, size, *picture.shape[2:]
-    )
-    return values if values.dtype == picture.dtype else cast(values, picture.dtype.name)
-
-
-def readings(depth: np.ndarray) -> np.ndarray:
-    """Depth with every missing reading as 0. Sensors also write 65,535 for one."""
-    return np.where(depth == 65535, 0, depth) if depth.dtype == np.uint16 else depth
-
-
-def square_depth(depth: np.ndarray, size: int) -> np.ndarray:
-    """`square` for depth: an average of real readings, or 0 where most are missing."""
-    depth = readings(depth)
-    total, share = (
-        square(each.astype(np.float32), size, Image.Resampling.BOX) for each in (depth, depth > 0)
-    )
-    return cast(np.where(share >= 0.5, total / share.clip(0.5), 0), depth.dtype.name)
+def _flattened(values: np.ndarray, metadata: Metadata) -> Picture:
+    if values.ndim == 2 or values.shape[2] == 3:
+        return Picture(values, metadata)
+    values, opacity = over_white(values)
+    return Picture(values, replace(metadata, opacity=opacity))
 
 
 def fits_png(sample: np.ndarray) -> bool:
-    if sample.ndim not in (2, 3):
-        return False
-    channels = sample.shape[2] if sample.ndim == 3 else 1
-    return (sample.dtype.name, channels) in {
-        ("uint8", 1),
-        ("uint8", 3),
-        ("uint16", 1),
-        ("uint16", 3),
-    }
+    plain = sample.ndim == 2 or (sample.ndim == 3 and sample.shape[2] in (1, 3))
+    return plain and sample.dtype.name in ("uint8", "uint16")
 
 
-def write_png(path: Path, picture: np.ndarray) -> None:
-    grey = picture.ndim == 3 and picture.shape[2] == 1
-    if picture.ndim == 3 and not grey and picture.dtype == np.uint16:
-        deep.write_deep_png(path, picture)
+def write_png(path: Path, picture: Picture) -> None:
+    values, metadata = picture
+    values = values if metadata.opacity is None else with_alpha(values, metadata.opacity)
+    values = values[..., 0] if values.shape[2:] == (1,) else values
+    if values.ndim == 3 and values.dtype == np.uint16:
+        from imagecodecs import png_encode
+
+        data = bytes(png_encode(np.ascontiguousarray(values), level=1))
     else:
-        Image.fromarray(picture[..., 0] if grey else picture).save(path, "PNG", compress_level=1)
+        Image.fromarray(values).save(buffer := io.BytesIO(), "PNG", compress_level=1)
+        data = buffer.getvalue()
+    # Written here, since the encoder of 16-bit colour takes none.
+    chunks = [b"iCCPICC\0\0" + zlib.compress(metadata.profile)] if metadata.profile else []
+    if (dots := [round(100 * n) for n in metadata.per_centimetre]) and max(dots) < 2**31:
+        chunks.append(b"pHYs" + struct.pack(">IIB", *dots, 1))
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"".join([data[:_PNG_HEADER], *framed, data[_PNG_HEADER:]]))
 
 
 # Our own, lower pixel limit refuses these files with a clear message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-logging.getLogger("tifffile").setLevel(logging.CRITICAL)

@@ -1,73 +1,98 @@
 """From a user's files to a store."""
 
-import hashlib
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from bridgecore.data.domains import SIDES, Half, Task
-from bridgecore.data.geometry import describe_task, with_fan
-from bridgecore.data.groups import find_groups
-from bridgecore.data.options import SIDE_BY_SIDE, Preparation
-from bridgecore.data.pairing import find_pairs, natural_kind, partners
+from bridgecore.data.domains import SIDES, Domain, Half
+from bridgecore.data.geometry import cut_to_one_area, describe_task, with_fan
+from bridgecore.data.groups import Groups, find_groups
+from bridgecore.data.holding_out import (
+    Numbers,
+    count_copies,
+    count_overlap,
+    find_splits,
+    fingerprints,
+    without_copies,
+)
+from bridgecore.data.intake import Intake
+from bridgecore.data.missing import NO_READING, holdable
+from bridgecore.data.names import fold
+from bridgecore.data.options import FOLDERS, SIDE_BY_SIDE, Part, Preparation
+from bridgecore.data.pairing import find_pairs, partners
 from bridgecore.data.patterns import wildcards
 from bridgecore.data.readers import Collection, list_problems, open_collection, refuse_problems
-from bridgecore.data.samples import Samples
-from bridgecore.data.splits import Split, assign_splits, components, links_between_equals
+from bridgecore.data.resizing import are_classes
+from bridgecore.data.splits import LEFT_OUT, Split
 from bridgecore.data.spool import Spool
-from bridgecore.data.store import About, Store, check_replaceable, open_store, write_store
-from bridgecore.errors import BridgecoreError
+from bridgecore.data.store import About, Store, check_replaceable, write_store
+from bridgecore.errors import BridgecoreError, listed
 from bridgecore.files import scratch
 
 
-def prepare(options: Preparation, out: Path) -> tuple[Store, list[str]]:
-    """Write the store. Also returns the problems that `skip_bad` skipped."""
-    options = options.arranged()
-    spools = _open(options)
+def prepare(asked: Preparation, out: Path) -> tuple[Store, list[str]]:
+    """Write the store. Also returns a note on all that was left out."""
+    options = asked.arranged()
+    parts, spools = options.parts, _open(options)
     check_replaceable(out)
-    source, target = spools["source"], spools["target"]
-    training = source.collections[0], target.collections[0]
-    found = [find_pairs(options.pairs, *training, options.tolerance)]
-    if options.test_source:
-        found.append(_test_pairs(options, source.collections[1], target.collections[1]))
+    sides = [[spools[side].collections[at] for side in SIDES] for at in range(len(parts))]
+    found = [
+        find_pairs(part.pairs or "none", source, target, options.tolerance)
+        for part, (source, target) in zip(parts, sides, strict=True)
+    ]
     # Frames that pair by time have near copies as neighbours.
     rule = options.group or ("sequence" if options.pairs == "time" else None)
-    groups = dict(zip(SIDES, find_groups(rule, *training, found[0]), strict=True))
+    named = find_groups(rule, sides, found[0], options.partial_groups)
+    notes = [f"left out the folder {folder}" for folder in asked.left_out()]
+    if not all(part.pairs for part in parts):
+        notes.append("the held-out samples are unpaired; --test-pairs says how they match")
+
+    def label(side: str, row: int) -> str:
+        return spools[side].label(row)
+
     with scratch(out) as folder:
-        skipped = _read(spools, folder, options.skip_bad)
-        samples = {side: spool.samples(folder / side) for side, spool in spools.items()}
+        notes += _read(spools, folder, options.skip_bad)
         ends = [
-            [source.positions(i, p[:, 0]), target.positions(i, p[:, 1])]
-            for i, p in enumerate(found)
+            [spools[side].positions(part, rows[:, at]) for at, side in enumerate(SIDES)]
+            for part, rows in enumerate(found)
         ]
         pairs = np.concatenate(ends, 1).T
         pairs = pairs[(pairs >= 0).all(1)]
-        task = describe_task(
-            samples, pairs, lambda side, row: spools[side].label(row), options.depth
-        )
-        if options.size and not any(
-            each.domain.kind in ("image", "views") for each in samples.values()
-        ):
+        registered = not (options.sonar or options.unregistered)
+        for side in cut_to_one_area(spools, pairs) if registered else ():
+            spools[side].write(folder / side)
+        samples = {side: spool.samples(folder / side) for side, spool in spools.items()}
+        domains = {
+            side: _described(samples[side].domain, side, spools, options) for side in samples
+        }
+        task = describe_task(domains, samples, pairs, label, registered)
+        if options.size and not {"image", "views"} & {each.kind for each in domains.values()}:
             raise BridgecoreError(
                 f"{options.source}: a size applies to pictures, and there are none"
             )
         prints = {side: fingerprints(samples[side]) for side in SIDES}
-        kept = {side: [groups[side][row] for row in spools[side].rows[0]] for side in SIDES}
-        splits = _splits(pairs, kept, prints, options)
-        task = with_fan(task, samples, splits, spools, options.sonar, options.fan)
+        groups, given = _numbered(named, spools), _given_splits(parts, spools)
+        splits = find_splits(pairs, given, groups, prints, options.seed, label)
+        # Vectors may be equal on one side by nature.
+        lone = [side for side in SIDES if domains[side].kind != "vector"]
+        splits = without_copies(pairs, splits, prints, lone)
+        if gone := [label(s, int(r)) for s in SIDES for r in np.flatnonzero(splits[s] == LEFT_OUT)]:
+            notes.append(
+                f"left out as copies of held-out samples, or their partners: {listed(gone)}"
+            )
         about = About(
-            _with_layout(task, spools),
+            with_fan(task, samples, splits, spools, options.sonar, options.fan),
             options.seed,
             options.origin,
-            test_overlap=_overlap(pairs, prints, splits),
-            copies={side: _copies(prints[side], splits[side]) for side in SIDES},
+            test_overlap=count_overlap(pairs, prints, splits),
+            copies={side: count_copies(prints[side], splits[side]) for side in SIDES},
         )
         names = {side: spools[side].names() for side in SIDES}
-        numbers = _numbered(kept, splits) if rule else {}
-        write_store(out, Store(about, samples, pairs, splits, names, groups=numbers))
-    return open_store(out), skipped
+        store = Store(about, samples, pairs, splits, names, groups=groups if rule else {})
+        store = write_store(out, store)
+        del samples  # Windows deletes no file that is mapped
+    return store, notes
 
 
 def _open(options: Preparation) -> dict[str, Spool]:
@@ -78,9 +103,17 @@ def _open(options: Preparation) -> dict[str, Spool]:
         halves = {"source": options.source_half, "target": other}
 
     def collection(side: str, path: Path) -> Collection:
-        size = options.size if side == "target" else options.source_size or options.size
-        views, depth, own = options.views == side, options.depth == side, patterns.get(side, "")
-        found = open_collection(path, size, views=views, depth=depth, only=own)
+        code, own = _declared(options, side), patterns.get(side, "")
+        intake = Intake(
+            options.size if side == "target" else options.source_size or options.size,
+            whole=options.sonar == side,
+            half=halves.get(side),
+            views=options.views == side,
+            nodata=code + NO_READING * (options.depth == side),
+            channels=options.channels,
+        )
+        found = open_collection(path, intake, own)
+        found.empty = set() if side in SIDES else None
         if halves and found.array is not None:
             raise BridgecoreError(f"{path}: --pairs {SIDE_BY_SIDE} needs a folder of pictures")
         # Beside `*_mask.png`, `*.png` means the other files.
@@ -88,62 +121,106 @@ def _open(options: Preparation) -> dict[str, Spool]:
         if options.source == options.target and side in SIDES and len(narrower) > len(own):
             rest = [name for name in found.names if wildcards(narrower, name) is None]
             found.names = rest or found.names
-        return replace(found, whole=options.sonar == side, half=halves.get(side))
+        return found
 
-    def collections(side: str, *paths: Path | None) -> list[Collection]:
-        return [collection(side, path) for path in paths if path]
+    def collections(side: str) -> list[Collection]:
+        found = [collection(side, part.paths[side]) for part in options.parts if side in part.paths]
+        if found and found[0].intake.size:
+            said = options.classes in (side, "both")
+            classes = said if options.classes else holds_classes(found[0])
+            for each in found:
+                each.intake = replace(each.intake, classes=classes)
+        return found
 
-    sources = collections("source", options.source, options.test_source)
-    targets = collections("target", options.target, options.test_target)
-    spools = {"source": Spool(sources), "target": Spool(targets)}
-    if guides := collections("guide", options.guide, options.test_guide):
-        spools["guide"] = Spool(guides, list(map(partners, sources, guides)))
+    spools = {side: Spool(collections(side)) for side in SIDES}
+    if guides := collections("guide"):
+        spools["guide"] = Spool(guides, list(map(partners, spools["source"].collections, guides)))
     return spools
 
 
-def _with_layout(task: Task, spools: dict[str, Spool]) -> Task:
-    """Notes how the files were cut and resized, for `translate`."""
-    domains = dict(task.domains)
-    for side in SIDES:
-        files = spools[side].collections[0]
-        if files.size and task.kind == "image":
-            domains[side] = replace(domains[side], resized=True)
-        if files.half:
-            shape = replace(files, size=None, half=None).sample(spools[side].rows[0][0]).shape
-            domains[side] = replace(domains[side], half=files.half, joined=shape[2] / shape[1])
-    return replace(task, domains=domains)
+def _declared(options: Preparation, side: str) -> tuple[float, ...]:
+    """NaN needs no saying."""
+    code = {"source": options.source_nodata, "target": options.target_nodata}.get(side)
+    return () if code is None or np.isnan(code) else (code,)
 
 
-def _numbered(
-    groups: dict[str, list[str | None]], splits: dict[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """Groups as numbers that both sides share. Test files, which come last, have none."""
+def holds_classes(collection: Collection) -> bool:
+    """By up to 16 of its pictures, as they are stored."""
+    intake = replace(collection.intake, size=None)
+    raw = replace(collection, intake=intake, problems={}, empty=None, metadata=None)
+    rows = np.unique(np.linspace(0, len(raw) - 1, 16).astype(int))
+    batches = (b for _, b in raw.read(rows) if Domain(b.dtype.name, b.shape[1:]).kind == "image")
+    return are_classes(picture for batch in batches for picture in batch)
+
+
+def _described(domain: Domain, side: str, spools: dict[str, Spool], options: Preparation) -> Domain:
+    """With how its samples were taken in, so that a model can do the same."""
+    spool, dtype = spools[side], np.dtype(domain.dtype)
+    files, intake = spool.collections[0], spool.collections[0].intake
+    if (code := _declared(options, side)) and not holdable(code, dtype):
+        raise BridgecoreError(f"--{side}-nodata {code[0]:g}: {files.path} holds {dtype} values")
+    if options.depth == side and (domain.kind, domain.channels) != ("image", 1):
+        raise BridgecoreError(f"{spool.label(0)}: a depth map is a picture with one channel")
+    sized = bool(intake.size) and domain.kind in ("image", "views")
+    # A source that was shrunk from its target is simulated. Real ones come small already.
+    targets = spools["target"].collections[0]
+    shrunk = (files.path, files.names) == (targets.path, targets.names) and not intake.half
+    shrunk &= side == "source" and intake.size != targets.intake.size
+    joined = 0.0
+    if intake.half:
+        heights, widths = spool.original_sizes().T
+        joined = 2 * widths[0] / heights[0] * (widths * heights[0] == heights * widths[0]).all()
+    return replace(
+        domain,
+        nodata=spool.nodata(dtype),
+        gaps=spool.gaps,
+        resized=sized and domain.kind == "image",
+        square=(intake.size or 0) * (sized and not shrunk),
+        classes=intake.classes,
+        channels_first=files.channels_first,
+        half=intake.half,
+        joined=float(joined),
+    )
+
+
+def _numbered(named: list[list[Groups]], spools: dict[str, Spool]) -> Numbers:
+    """Groups as numbers that both sides share, or −1."""
     numbers: dict[str | None, int] = {None: -1}
-    found = {s: [numbers.setdefault(name, len(numbers) - 1) for name in groups[s]] for s in SIDES}
-    return {s: np.array(found[s] + [-1] * (len(splits[s]) - len(found[s]))) for s in SIDES}
+    found = {}
+    for at, side in enumerate(SIDES):
+        names = (
+            p[at][row] for p, rows in zip(named, spools[side].rows, strict=True) for row in rows
+        )
+        found[side] = np.array([numbers.setdefault(name, len(numbers) - 1) for name in names])
+    return found
 
 
-def _copies(prints: list[bytes], splits: np.ndarray) -> tuple[int, ...]:
-    """How many samples repeat an earlier one, and how many values lie in more than one split."""
-    places = Counter(key for key, _ in set(zip(prints, splits.tolist(), strict=True)))
-    return len(prints) - len(places), sum(count > 1 for count in places.values())
-
-
-def _test_pairs(options: Preparation, source: Collection, target: Collection) -> np.ndarray:
-    """Test files pair as training files do. Where that says nothing, only if all of them match."""
-    if options.test_pairs or options.pairs in (natural_kind(source), "time", SIDE_BY_SIDE):
-        return find_pairs(options.test_pairs or options.pairs, source, target, options.tolerance)
-    try:
-        pairs = find_pairs(natural_kind(source), source, target)
-    except BridgecoreError:
-        return find_pairs("none", source, target)
-    return pairs if len(pairs) == len(source) == len(target) else pairs[:0]
+def _given_splits(parts: list[Part], spools: dict[str, Spool]) -> Numbers:
+    """Each sample's set. With a pairs file, the sets' folders lie within one collection."""
+    found = {}
+    for side in SIDES:
+        counts = list(map(len, spools[side].rows))
+        found[side] = np.repeat([part.split for part in parts], counts).astype(np.uint8)
+    if len(parts) > 1 or any(spools[side].collections[0].array is not None for side in SIDES):
+        return found
+    known = {name: split for split, names in FOLDERS.items() for name in names}
+    tops = {s: [known.get(fold(name).split("/")[0]) for name in spools[s].names()] for s in SIDES}
+    if not (sets := set(tops["source"]) & set(tops["target"]) - {None}) > {Split.TRAIN}:
+        return found
+    roles = {split: split for split in sets} | {max(sets): Split.TEST}  # type: ignore[type-var]
+    return {s: np.array([roles.get(top, Split.TRAIN) for top in tops[s]], np.uint8) for s in SIDES}
 
 
 def _read(spools: dict[str, Spool], folder: Path, skip_bad: bool) -> list[str]:
     collections = [collection for spool in spools.values() for collection in spool.collections]
     for side, spool in spools.items():
         spool.write(folder / side)
+        # A band that is tagged as alpha is data, if it is in any file.
+        widths = {domain.channels for domain in spool.domains if domain.kind == "image"}
+        if widths == {3, 4}:
+            for each in spool.collections:
+                each.intake = replace(each.intake, bands=4)
+            spool.write(folder / side)
     if not skip_bad:
         refuse_problems(*collections, advice=" (--skip-bad leaves these out)")
     readable = {side: spool.readable() for side, spool in spools.items()}
@@ -151,59 +228,15 @@ def _read(spools: dict[str, Spool], folder: Path, skip_bad: bool) -> list[str]:
         both = list(map(np.logical_and, readable["source"], readable["guide"]))
         readable |= {"source": both, "guide": both}
     for side, spool in spools.items():
-        if not all(mask.any() for mask in readable[side]):
-            refuse_problems(*collections, advice=f" (no {side} is left without these)")
+        for collection, mask in zip(spool.collections, readable[side], strict=True):
+            if not mask.any():
+                refuse_problems(*collections, advice=f" (no {side} is left without these)")
+                raise BridgecoreError(f"{collection.path}: all of its values are missing")
         stale = any(map(np.any, map(np.not_equal, readable[side], spool.readable())))
         spool.keep(readable[side])
         if stale:
             spool.write(folder / side)
-    return list_problems(*collections)
-
-
-def fingerprints(samples: Samples) -> list[bytes]:
-    return [
-        hashlib.blake2b(row, digest_size=12).digest()
-        for rows in samples.batches(np.arange(len(samples)))
-        for row in samples.take(rows).reshape(len(rows), -1)
-    ]
-
-
-def _splits(
-    pairs: np.ndarray,
-    groups: dict[str, list[str | None]],
-    prints: dict[str, list[bytes]],
-    options: Preparation,
-) -> dict[str, np.ndarray]:
-    """Pairs, groups and identical copies each stay in one split. `groups` omits test files."""
-    sources, targets = len(groups["source"]), len(groups["target"])
-    paired = pairs[pairs[:, 0] < sources] + [0, sources]
-    keys = prints["source"][:sources] + prints["target"][:targets]
-    # A value that recurs all over the data, such as a blank frame or a class code, is no copy.
-    counts = Counter(keys)
-    copies = [key if counts[key] <= max(4, len(keys) / 50) else None for key in keys]
-    links = [
-        paired,
-        links_between_equals(groups["source"] + groups["target"]),
-        links_between_equals(copies),
-    ]
-    strata = np.repeat([1, 2], [sources, targets])
-    strata[paired] = 0
-    units = components(sources + targets, np.concatenate(links))
-    rng = np.random.default_rng(options.seed)
-    parts = np.split(assign_splits(units, strata, options.test_source is None, rng), [sources])
-    return {
-        side: np.pad(part, (0, len(prints[side]) - len(part)), constant_values=Split.TEST)
-        for side, part in zip(SIDES, parts, strict=True)
-    }
-
-
-def _overlap(
-    pairs: np.ndarray, prints: dict[str, list[bytes]], splits: dict[str, np.ndarray]
-) -> int:
-    """How many test pairs have both ends, value for value, in another split too."""
-    tested = pairs[splits["source"][pairs[:, 0]] == Split.TEST]
-    leaked = np.ones(len(tested), bool)
-    for side, rows in zip(SIDES, tested.T, strict=True):
-        seen = {prints[side][row] for row in np.flatnonzero(splits[side] != Split.TEST)}
-        leaked &= np.array([prints[side][row] in seen for row in rows], bool)
-    return int(leaked.sum())
+    notes = [f"skipped {problem}" for problem in list_problems(*collections)]
+    if empty := [each.label(row) for each in collections for row in sorted(each.empty or ())]:
+        notes.append(f"left out, since all of their values are missing: {listed(empty)}")
+    return notes

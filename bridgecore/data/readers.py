@@ -1,28 +1,30 @@
 """A user's path, read as batches: a folder of files, one picture, or a `.npy` of rows."""
 
 import os
-import re
-import unicodedata
-from collections.abc import Iterator, Set
+from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
-from bridgecore.data.domains import Domain, Half, check_sample_type, conform
+from bridgecore.data.domains import Domain, check_sample_type, conform
+from bridgecore.data.intake import FEW_CHANNELS, Intake
+from bridgecore.data.metadata import Area, Metadata, Picture
+from bridgecore.data.missing import is_missing, stacked
+from bridgecore.data.names import KNOWN, UNSUPPORTED, list_files
 from bridgecore.data.patterns import wildcards
-from bridgecore.data.pictures import SUFFIXES, read_picture, square, square_depth
+from bridgecore.data.pictures import open_picture
 from bridgecore.data.samples import release, runs
 from bridgecore.data.shapes import is_occupancy, read_binvox
-from bridgecore.errors import BridgecoreError
+from bridgecore.errors import BridgecoreError, listed
 from bridgecore.files import existing
 
-#: Formats that users do mean as data. Ignoring them like a stray text file would lose samples.
-UNSUPPORTED = frozenset({".gif", ".heic", ".heif", ".avif", ".exr", ".dng", ".jp2"})
 MOST_LISTED = 200
-_KNOWN = SUFFIXES | UNSUPPORTED | {".npy", ".binvox"}
+PLAIN = Intake()
 
 
 @dataclass
@@ -32,24 +34,27 @@ class Collection:
     path: Path
     #: Paths relative to the folder, or row numbers.
     names: list[str]
-    #: The rows of a `.npy`; None for files.
+    intake: Intake = PLAIN
+    #: The rows of a `.npy`, with their channels last; None for files.
     array: np.ndarray | None = None
-    #: The side of the square to which pictures are cropped and resized.
-    size: int | None = None
-    problems: dict[int, str] = field(default_factory=dict)
-    #: Whether the pictures are depth maps, whose missing readings must not be blended in.
-    depth: bool = False
+    #: Whether those rows are voxels, saved as numbers.
+    occupancy: bool = False
     #: Per name, the pictures that are its views. The name is then their folder's.
     views: dict[str, list[Path]] = field(default_factory=dict)
-    #: Whether the rows of `array` are voxels, saved as numbers.
-    occupancy: bool = False
-    #: Whether `size` takes in the whole frame, as a sonar fan needs.
-    whole: bool = False
-    #: The half to take of side-by-side pictures: of all, or of those with this width over height.
-    half: Half | None = None
-    joined: float = 0.0
     #: What picked the files out of their folder.
     pattern: str = ""
+    #: Per row, a size to which its far edges are cut.
+    cuts: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    #: If set, reading leaves here each picture's metadata, and the area that was kept of it.
+    metadata: dict[int, tuple[Metadata, Area]] | None = None
+    #: If set, reading skips the rows that have no value at all, and lists them here.
+    empty: set[int] | None = None
+    problems: dict[int, str] = field(default_factory=dict)
+    #: What reading found: per file, its picture's size before it was cut or resized, and its
+    #: no-data tag; and whether arrays had their channels first.
+    sizes: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    tags: dict[int, float] = field(default_factory=dict)
+    channels_first: bool = False
 
     def __len__(self) -> int:
         return len(self.names)
@@ -61,45 +66,63 @@ class Collection:
         return str(self.file(row))
 
     def readable(self, rows: np.ndarray) -> np.ndarray:
-        """Which of these rows gave no problem so far."""
-        return ~np.isin(rows, list(self.problems))
+        """Which of these rows were not skipped so far."""
+        return ~np.isin(rows, [*self.problems, *(self.empty or ())])
 
     def file(self, row: int) -> Path:
         if self.names[row] in self.views:
             return self.views[self.names[row]][0].parent
         return self.path / self.names[row] if self.path.is_dir() else self.path
 
+    def original_sizes(self, rows: np.ndarray) -> np.ndarray:
+        """(N, 2), for pictures that were read."""
+        if self.array is not None:
+            return np.tile(self.array.shape[1:3], (len(rows), 1))
+        return np.array([self.sizes[row] for row in rows.tolist()], np.int64).reshape(-1, 2)
+
     def read(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield (rows, samples) in order, each batch of one shape and dtype."""
         rows = np.arange(len(self)) if rows is None else rows
-        if self.array is None:
-            yield from self._read_files(rows)
-            return
-        shapes = np.broadcast_to(self.array.shape[1:], (len(rows), self.array.ndim - 1))
-        for run in runs(shapes):
-            batch = self.array[rows[run]].astype(self.array.dtype.newbyteorder("="), copy=False)
-            release(self.array)
-            batch = batch.astype(bool) if self.occupancy else batch
-            good = np.isfinite(batch).reshape(len(batch), -1).all(1)
-            self.problems |= {r: f"{self.label(r)}: NaN or infinity" for r in rows[run][~good]}
+        for found, batch in self._read_files(rows) if self.array is None else self._read_rows(rows):
+            good = np.ones(len(batch), bool)
+            if batch.dtype.kind == "f" and (infinite := _rows(np.isinf(batch)).any(1)).any():
+                self.problems |= {r: f"{self.label(r)}: holds infinity" for r in found[infinite]}
+                good &= ~infinite
+            if self.empty is not None and (batch.dtype.kind == "f" or np.ma.isMaskedArray(batch)):
+                self.empty.update(found[empty := _rows(is_missing(batch)).all(1)].tolist())
+                good &= ~empty
             if good.any():
-                batch = batch[good]
-                yield rows[run][good], np.stack([*map(self._fit, batch)]) if self.size else batch
+                yield (found, batch) if good.all() else (found[good], batch[good])
 
     def sample(self, row: int) -> np.ndarray:
         """One readable row, as a batch."""
         return next(self.read(np.array([row])))[1]
 
+    def _read_rows(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        assert self.array is not None
+        shapes = np.broadcast_to(self.array.shape[1:], (len(rows), self.array.ndim - 1))
+        for run in runs(shapes):
+            batch = self.array[rows[run]].astype(self.array.dtype.newbyteorder("="), copy=False)
+            release(self.array)
+            batch = batch.astype(bool) if self.occupancy else batch
+            try:
+                if not self.cuts:
+                    yield rows[run], self.intake(batch)
+                for at, row in enumerate(rows[run] if self.cuts else ()):
+                    yield np.array([row]), self.intake(batch[at : at + 1], self.cuts.get(row, ()))
+            except BridgecoreError as error:
+                raise BridgecoreError(f"{self.path}: {error}") from error
+
     def _read_files(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             start, count = 0, 2
             while len(chunk := rows[start : start + count]):
-                loaded = dict(zip(chunk, pool.map(self._load, chunk), strict=True))
-                self.problems |= {r: item for r, item in loaded.items() if isinstance(item, str)}
-                good = [(row, item) for row, item in loaded.items() if not isinstance(item, str)]
+                loaded = list(zip(chunk, pool.map(self._load, chunk.tolist()), strict=True))
+                self.problems |= {r: item for r, item in loaded if isinstance(item, str)}
+                good = [(row, item) for row, item in loaded if not isinstance(item, str)]
                 for _, alike in groupby(good, lambda entry: (entry[1].dtype, entry[1].shape)):
                     numbers, items = zip(*alike, strict=True)
-                    yield np.array(numbers), np.stack(items)
+                    yield np.array(numbers), stacked(items)
                 # Large files are read a few at a time, to bound the memory.
                 largest = max((item.size for _, item in good), default=1)
                 start, count = start + count, min(max(2**24 // largest, 2), 64)
@@ -107,76 +130,70 @@ class Collection:
     def _load(self, row: int) -> np.ndarray | str:
         try:
             if files := self.views.get(self.names[row]):
-                return read_views(files, self.size)
-            return self._fit(self._halved(read_sample(self.file(row)), row))
+                return read_views(files, self.intake)
+            sample, metadata = open_sample(file := self.file(row), self.intake)
         except BridgecoreError as error:
             return str(error)
-
-    def _halved(self, sample: np.ndarray, row: int) -> np.ndarray:
-        height, width = (*sample.shape, 0, 0)[:2]
-        if not self.half or (self.joined and abs(width - self.joined * height) >= 1):
-            return sample
-        if width % 2 or not width:
-            raise BridgecoreError(f"{self.label(row)}: a width of {width} has no two equal halves")
-        return np.hsplit(sample, 2)[self.half == "right"]
-
-    def _fit(self, sample: np.ndarray) -> np.ndarray:
-        kind = Domain(sample.dtype.name, sample.shape).kind
-        if not self.size or kind in ("vector", "voxels"):
-            return sample
-        if kind == "views":
-            return np.stack([square(view, self.size) for view in sample])
-        if self.depth:
-            return square_depth(sample, self.size)
-        return square(sample, self.size, whole=self.whole)
+        try:
+            if (
+                _is_npy(file)
+                and (moved := self.intake.laid_out(batch := sample[None])) is not batch
+            ):
+                sample, self.channels_first = moved[0], True
+            if Domain(sample.dtype.name, sample.shape).kind == "image":
+                size, within = sample.shape[:2], self.cuts.get(row, ())
+                self.sizes[row] = self.intake.halved(*size)[2:]
+                if self.metadata is not None:
+                    self.metadata[row] = metadata, self.intake.area(size[0], size[1], within)
+            if metadata.nodata is not None and not np.isnan(metadata.nodata):
+                self.tags[row] = metadata.nodata
+            return self.intake(sample[None], self.cuts.get(row, ()))[0]
+        except BridgecoreError as error:
+            return f"{file}: {error}"
 
 
-def read_sample(file: Path) -> np.ndarray:
+def _rows(batch: np.ndarray) -> np.ndarray:
+    return batch.reshape(len(batch), -1)
+
+
+def open_sample(file: Path, intake: Intake = PLAIN) -> Picture:
+    """One file, as it is stored."""
     suffix = file.suffix.lower()
     try:
         if suffix in UNSUPPORTED:
             raise BridgecoreError("this format is not supported; convert it to PNG")
-        reader = {".npy": _open_npy, ".binvox": read_binvox}.get(suffix, read_picture)
-        sample = reader(file)
+        if suffix not in (".npy", ".binvox"):
+            return open_picture(file, intake.bands, indices=bool(intake.nodata))
+        sample = _open_npy(file) if suffix == ".npy" else read_binvox(file)
         sample = sample.astype(bool) if is_occupancy(sample[None]) else sample
-        check_sample_type(sample.dtype, sample.shape)
-        sample = sample.astype(sample.dtype.newbyteorder("="))
-        if sample.dtype.kind == "f" and not np.isfinite(sample).all():
-            raise BridgecoreError("NaN or infinity")
+        check_sample_type(sample.dtype, intake.laid_out(sample[None]).shape[1:])
+        return Picture(sample.astype(sample.dtype.newbyteorder("=")))
     except BridgecoreError as error:
         raise BridgecoreError(f"{file}: {error}") from error
     except OSError as error:
         raise BridgecoreError(f"{file}: {error.strerror}") from error
-    return sample
 
 
-def read_views(files: list[Path], size: int | None) -> np.ndarray:
+def read_views(files: list[Path], intake: Intake) -> np.ndarray:
     """Pictures of one object, as (V, H, W, C)."""
-    views = [
-        np.atleast_3d(square(each, size) if size else each) for each in map(read_sample, files)
-    ]
-    widest = max(views, key=lambda view: view.shape[2])
+    views = [intake(open_sample(file, intake).values[None]) for file in files]
+    widest = max(views, key=lambda view: view.shape[3:])
     try:
-        if len({view.shape[:2] for view in views}) > 1:
+        if len({view.shape[1:3] for view in views}) > 1:
             raise BridgecoreError("its views differ in size; use --size")
-        domain = Domain(widest.dtype.name, widest.shape)
-        stack = np.concatenate([conform(view[None], domain) for view in views])
+        domain = Domain(widest.dtype.name, (*widest.shape[1:], 1)[:3])
+        stack = stacked([conform(view, domain)[0] for view in views])
         check_sample_type(stack.dtype, stack.shape)
     except BridgecoreError as error:
         raise BridgecoreError(f"{files[0].parent}: {error}") from error
     return stack
 
 
-def open_collection(
-    path: Path, size: int | None = None, *, views: bool = False, depth: bool = False, only: str = ""
-) -> Collection:
-    """List the samples at `path` without reading them.
-
-    With `views`, the pictures of each folder are one sample. `only` is a pattern for file names.
-    """
+def open_collection(path: Path, intake: Intake = PLAIN, only: str = "") -> Collection:
+    """List the samples at `path` without reading them. `only` is a pattern for file names."""
     if existing(path).is_dir():
         names = [
-            name for name in list_files(path, _KNOWN) if wildcards(only or "*", name) is not None
+            name for name in list_files(path, KNOWN) if wildcards(only or "*", name) is not None
         ]
         if not names:
             wanted = f"file like '{only}'" if only else "pictures, .npy or .binvox files"
@@ -184,23 +201,34 @@ def open_collection(
                 list_files(path, {".obj", ".off", ".npz"})
             )
             raise BridgecoreError(f"{path}: the folder holds no {wanted}")
-        collection = Collection(path, names, size=size, depth=depth, pattern=only)
-        return _by_folder(collection) if views else collection
+        collection = Collection(path, names, intake, pattern=only)
+        return _by_folder(collection) if intake.views else collection
     if not _is_npy(path):
-        if path.suffix.lower() not in _KNOWN:
+        if path.suffix.lower() not in KNOWN:
             raise BridgecoreError(f"{path}: expected a folder, a picture, a .npy or a .binvox file")
-        alone = {path.name: [path]} if views else {}
-        return Collection(path, [path.name], size=size, depth=depth, views=alone)
+        alone = {path.name: [path]} if intake.views else {}
+        return Collection(path, [path.name], intake, views=alone)
     try:
-        array = _open_npy(path)
-        if array.ndim == 0 or len(array) == 0:
+        stored = _open_npy(path)
+        if stored.ndim == 0 or len(stored) == 0:
             raise BridgecoreError("the array has no rows")
-        occupancy = is_occupancy(array)
+        if stored.ndim == 3 and 3 <= stored.shape[2] <= FEW_CHANNELS < min(stored.shape[:2]):
+            _refuse_lone_picture(stored.shape, intake)
+        array = stored if (occupancy := is_occupancy(stored)) else intake.laid_out(stored)
         check_sample_type(np.dtype(bool) if occupancy else array.dtype, array.shape[1:])
     except BridgecoreError as error:
         raise BridgecoreError(f"{path}: {error}") from error
     names = [str(row) for row in range(len(array))]
-    return Collection(path, names, array, size, depth=depth, occupancy=occupancy)
+    return Collection(path, names, intake, array, occupancy, channels_first=array is not stored)
+
+
+def _refuse_lone_picture(shape: tuple[int, ...], intake: Intake) -> None:
+    """Unless a model is known to take grey pictures."""
+    if intake.bands != 1:
+        raise BridgecoreError(
+            f"the shape {shape} may be one colour picture, or {shape[0]} narrow grey ones; save it"
+            f" as {(1, *shape)} or {(*shape, 1)}"
+        )
 
 
 def _by_folder(files: Collection) -> Collection:
@@ -214,32 +242,19 @@ def _by_folder(files: Collection) -> Collection:
     return replace(files, names=[*files.views, *names])
 
 
-def list_files(root: Path, suffixes: Set[str]) -> list[str]:
-    """Relative paths in natural order, without system files."""
-    names = (name for name in _walk(root) if PurePosixPath(name).suffix.lower() in suffixes)
-    return sorted(names, key=_natural)
-
-
 def list_problems(*collections: Collection) -> list[str]:
     return list(dict.fromkeys(p for each in collections for p in each.problems.values()))
 
 
 def refuse_problems(*collections: Collection, advice: str = "") -> None:
     """Name every bad file at once. Only a flood of them is cut short."""
-    if problems := list_problems(*collections):
-        rest = f"; and {len(problems) - MOST_LISTED:,} more" * (len(problems) > MOST_LISTED)
-        raise BridgecoreError("; ".join(problems[:MOST_LISTED]) + rest + advice)
-
-
-def stem(name: str) -> str:
-    """A relative path without its suffix."""
-    path = PurePosixPath(name)
-    return str(path.with_suffix("")) if path.suffix.lower() in _KNOWN else name
-
-
-def fold(name: str) -> str:
-    """A name without the differences that operating systems introduce."""
-    return unicodedata.normalize("NFKC", name.strip().replace("\\", "/")).casefold()
+    causes = defaultdict(list)
+    for problem in list_problems(*collections):
+        name, _, cause = problem.partition(": ")
+        causes[cause].append(name)
+    if causes:
+        problems = [f"{listed(names, MOST_LISTED)}: {cause}" for cause, names in causes.items()]
+        raise BridgecoreError(listed(problems, MOST_LISTED, "; ") + advice)
 
 
 def _is_npy(path: Path) -> bool:
@@ -249,31 +264,5 @@ def _is_npy(path: Path) -> bool:
 def _open_npy(path: Path) -> np.ndarray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (OSError, ValueError, EOFError) as error:
+    except (OSError, ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:
         raise BridgecoreError(f"not a readable .npy array of numbers ({error})") from error
-
-
-def _walk(root: Path) -> Iterator[str]:
-    seen: set[Path] = set()
-    for folder, subfolders, files in os.walk(root, onerror=_raise, followlinks=True):
-        if (real := Path(folder).resolve()) in seen:  # a link back to a folder already listed
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not _is_system(name))
-        prefix = Path(folder).relative_to(root)
-        for name in files:
-            if not _is_system(name):
-                yield (prefix / name).as_posix()
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def _is_system(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
-
-
-def _natural(name: str) -> tuple[list[str], str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name

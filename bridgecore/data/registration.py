@@ -1,14 +1,18 @@
 """Whether the two pictures of a pair show the same things in the same places."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from bridgecore.data.domains import SIDES
+from bridgecore.data.missing import as_floats, masked
+from bridgecore.data.ranges import range_of, within
 from bridgecore.data.supervision import Supervision
 from bridgecore.pixel_maps import fit_pixels, map_pixels
-from bridgecore.pixels import gaussian, resize
+from bridgecore.pixels import gaussian, inpainted, resize
 
 PAIRS, SIDE = 32, 64
 #: Colours are kept if the sides' tints correlate this well, and one tone map for all channels has
@@ -23,14 +27,13 @@ def edge_agreement(data: Supervision) -> float:
     smallest = np.min([data.samples[side].domain.size for side in SIDES], 0).clip(2, SIDE)
     maps = []
     for at, side in enumerate(SIDES):
-        edges = torch.cat([_edges(data.samples[side][row], smallest) for row in pairs[:, at]])
+        edges = torch.cat([_edges(_planes(data, side, row), smallest) for row in pairs[:, at]])
         edges = edges - gaussian(edges, 3)
         maps.append((edges - edges.mean(0)).flatten())
     return float(F.cosine_similarity(maps[0], maps[1], 0))
 
 
-def _edges(picture: np.ndarray, size: np.ndarray) -> Tensor:
-    planes = _planes(picture)
+def _edges(planes: Tensor, size: np.ndarray) -> Tensor:
     planes = F.adaptive_avg_pool2d(planes - planes.mean((2, 3), True), (size[0], size[1]))
     slopes = torch.cat(torch.gradient(planes / (planes.std() + 1e-30), dim=(2, 3)), 1)
     return slopes.norm(dim=1, keepdim=True).sqrt().float()
@@ -72,13 +75,21 @@ def _corners(data: Supervision, spread: bool = False) -> tuple[Tensor, Tensor]:
     for at, side in enumerate(SIDES):
         height, width = np.multiply(units, data.task.unit(side)).tolist()
         part = slice(None) if spread else (slice(height), slice(width))
-        pictures = (_planes(data.samples[side][row][part]) for row in pairs[:, at])
+        pictures = (_planes(data, side, row, part) for row in pairs[:, at])
         sides.append(torch.cat([resize(each, (height, width)) for each in pictures]))
     return resize(sides[0], tuple(sides[1].shape[2:])), sides[1]
 
 
-def _planes(picture: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.atleast_3d(picture).astype(np.float64)).movedim(-1, 0)[None]
+def _planes(data: Supervision, side: str, row: int, part: Any = slice(None)) -> Tensor:
+    """Of about unit size, without gaps or outliers."""
+    domain, picture = data.task.domains[side], data.samples[side][row]
+    values = as_floats(np.atleast_3d(picture[part]), domain.nodata)
+    if domain.dtype != "uint8":
+        first = masked(data.samples[side][data.revealed.paired(side)[0]], domain.nodata)
+        unit = max(map(abs, range_of([first[None]].__iter__, 1))) or 1.0
+        values = within(values, np.array(range_of([values[None]].__iter__, 1))) / unit
+    planes = torch.from_numpy(values).movedim(-1, 0)[None]
+    return inpainted(planes, planes.isnan()) if planes.isnan().any() else planes
 
 
 def _common_units(data: Supervision) -> np.ndarray:

@@ -18,6 +18,10 @@ class Split(IntEnum):
     TEST = 2
 
 
+#: In place of a split, for a sample that nothing uses.
+LEFT_OUT = 3
+
+
 def components(count: int, links: np.ndarray) -> np.ndarray:
     """A label per node, shared by nodes that (L, 2) links connect."""
     graph = coo_array((np.ones(len(links), bool), links.T), shape=(count, count))
@@ -25,20 +29,20 @@ def components(count: int, links: np.ndarray) -> np.ndarray:
     return labels
 
 
-def links_between_equals(keys: Sequence[object]) -> np.ndarray:
-    """Links from each node to the first with its key. None is no key."""
-    first: dict[object, int] = {}
-    links = [(first.setdefault(key, at), at) for at, key in enumerate(keys) if key is not None]
-    return np.array(links, np.int64).reshape(-1, 2)
+def links_between_equals(keys: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """Links from each node that is to be `linked` to the first such with its key."""
+    nodes = np.flatnonzero(linked)
+    _, first, kinds = np.unique(keys[nodes], return_index=True, return_inverse=True)
+    return np.stack([nodes[first[kinds]], nodes], 1)
 
 
 def assign_splits(
-    units: np.ndarray, strata: np.ndarray, with_test: bool, rng: np.random.Generator
+    units: np.ndarray, strata: np.ndarray, wanted: Sequence[Split], rng: np.random.Generator
 ) -> np.ndarray:
     """A split for each sample. Samples of one unit share it.
 
-    Each stratum (paired, lone source, lone target) holds out about a tenth for validation, and
-    as much for testing, so that a few pairs among many unpaired files reach every split. A unit
+    Each stratum (paired, lone source, lone target) gives about a tenth to each of the `wanted`
+    splits, so that a few pairs among many unpaired files reach every split. A unit
     counts in the lowest stratum among its samples. Training always keeps a unit.
     """
     count = units.max() + 1
@@ -51,8 +55,8 @@ def assign_splits(
         total = weight[left].sum()
         # A unit that holds most of the data must not be the one that is held out.
         left = left[np.argsort(weight[left] > total / 3, kind="stable")]
-        quotas = {Split.VALIDATION: MOST_VALIDATION, Split.TEST: MOST_TEST * with_test}
-        for split, most in reversed(quotas.items()):
+        for split in wanted:
+            most = MOST_TEST if split is Split.TEST else MOST_VALIDATION
             # A pair is two samples.
             quota = min(HELD_OUT_SHARE * total, most * (2 if level == 0 else 1))
             before = weight[left].cumsum() - weight[left]

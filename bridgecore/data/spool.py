@@ -7,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bridgecore.data.domains import Domain, conform
+from bridgecore.data.missing import coded, holdable, is_missing
 from bridgecore.data.readers import Collection
 from bridgecore.data.samples import Samples
 from bridgecore.errors import BridgecoreError
@@ -19,11 +20,13 @@ class _Batch(NamedTuple):
 
 
 class Spool:
-    """One side's samples: chosen rows of its training collection, then of its test collection."""
+    """One side's samples: chosen rows of its training collection, then of any held-out ones."""
 
     def __init__(self, collections: list[Collection], rows: list[np.ndarray] | None = None) -> None:
         self.collections = collections
         self.rows = rows or [np.arange(len(collection)) for collection in collections]
+        #: Whether any value is missing.
+        self.gaps = False
         self._batches: list[_Batch] = []
 
     def readable(self) -> list[np.ndarray]:
@@ -39,24 +42,61 @@ class Spool:
         found: np.ndarray = table[rows]
         return found
 
+    def origin(self, position: int) -> tuple[Collection, int]:
+        """The collection and the row of a sample."""
+        for collection, rows in zip(self.collections, self.rows, strict=True):
+            if position < len(rows):
+                return collection, int(rows[position])
+            position -= len(rows)
+        raise IndexError(position)
+
     def names(self) -> list[str]:
         parts = zip(self.collections, self.rows, strict=True)
         return [collection.names[row] for collection, rows in parts for row in rows]
 
     def label(self, position: int) -> str:
-        part = int(position >= len(self.rows[0]))
-        return self.collections[part].label(self.rows[part][position - part * len(self.rows[0])])
+        collection, row = self.origin(position)
+        return collection.label(row)
+
+    def original_sizes(self) -> np.ndarray:
+        parts = zip(self.collections, self.rows, strict=True)
+        return np.concatenate([collection.original_sizes(rows) for collection, rows in parts])
+
+    @property
+    def domains(self) -> set[Domain]:
+        return {batch.domain for batch in self._batches}
+
+    def nodata(self, dtype: np.dtype) -> tuple[float, ...]:
+        """The values that mean a gap: those that were declared, or else the first file's tag."""
+        tags = (each.tags[min(each.tags)] for each in self.collections if each.tags)
+        return holdable(self.collections[0].intake.nodata, dtype) or holdable([*tags], dtype)[:1]
 
     def write(self, path: Path) -> None:
         self._batches.clear()
+        self.gaps, label = False, ""
         bar = tqdm(desc=path.name, total=sum(map(len, self.rows)), leave=False, disable=None)
         with bar, path.open("wb") as file:
             for collection, wanted in zip(self.collections, self.rows, strict=True):
                 for rows, batch in collection.read(wanted):
-                    domain = Domain(batch.dtype.name, batch.shape[1:])
-                    self._batches.append(_Batch(domain, len(rows), collection.label(rows[0])))
-                    file.write(np.ascontiguousarray(batch).data)
+                    domain, label = (
+                        Domain(batch.dtype.name, batch.shape[1:]),
+                        collection.label(rows[0]),
+                    )
+                    self._batches.append(_Batch(domain, len(rows), label))
+                    if batch.dtype.kind == "f" or np.ma.isMaskedArray(batch):
+                        self.gaps |= bool(is_missing(batch).any())
+                    file.write(np.ascontiguousarray(self._coded(batch, label)).data)
                     bar.update(len(rows))
+
+    def _coded(self, batch: np.ndarray, label: str) -> np.ndarray:
+        if np.ma.isMaskedArray(batch) and (nodata := self.nodata(batch.dtype)):
+            return coded(batch, nodata[0])
+        if np.ma.is_masked(batch):
+            raise BridgecoreError(
+                f"{label}: a mask marks its gaps; name a value to stand for them, with"
+                " --source-nodata or --target-nodata"
+            )
+        return np.ma.getdata(batch)
 
     def samples(self, path: Path) -> Samples:
         """What `write` wrote, in one domain: grey pictures among colour ones become colour."""

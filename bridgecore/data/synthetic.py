@@ -51,7 +51,7 @@ class Synthetic:
         }
         # Each pair is a unit of two samples.
         units = np.tile(np.arange(self.rows), 2)
-        split = assign_splits(units, np.zeros_like(units), False, rng)[: self.rows]
+        split = assign_splits(units, np.zeros_like(units), [Split.VALIDATION], rng)[: self.rows]
         split = np.pad(split, (0, self.test_rows), constant_values=Split.TEST)
         origin = f"Content–style benchmark: {self.classes} classes, {self.geometry}."
         task = Task({side: each.domain for side, each in samples.items()})

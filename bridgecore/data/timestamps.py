@@ -6,7 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from bridgecore.data.readers import Collection, fold, stem
+from bridgecore.data.names import fold, stem
+from bridgecore.data.readers import Collection
 from bridgecore.errors import BridgecoreError
 
 #: In seconds.

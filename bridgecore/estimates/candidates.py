@@ -1,7 +1,7 @@
 """What every candidate for the estimate is given, and what it returns."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -72,6 +72,8 @@ class Problem:
     late: Callable[[], bool] = lambda: False
     #: Work that both directions can use.
     shared: dict[Hashable, Any] = field(default_factory=dict)
+    #: (P, D) which targets are missing, if any. `target.paired` holds guesses there.
+    gaps: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -86,7 +88,7 @@ class Problem:
         if not (len(self.source.unpaired) or len(self.target.unpaired)):
             return self
         sides = self.source.alone, self.target.alone
-        return Problem(*sides, self.groups, self.seed, self.steps, self.late)
+        return Problem(*sides, self.groups, self.seed, self.steps, self.late, gaps=self.gaps)
 
     @cached_property
     def gain(self) -> Tensor:
@@ -99,7 +101,15 @@ class Problem:
 
     def error(self, predictions: Tensor) -> float:
         """The mean squared error of (P, D) predictions, in standardised columns."""
-        return float((predictions - self.target.paired).mul_(self.gain).square_().mean())
+        errors = (predictions - self.target.paired).mul_(self.gain).square_()
+        return float((errors if self.gaps is None else errors[~self.gaps]).mean())
+
+    def guessing(self, targets: Tensor) -> "Problem":
+        """With these in the gaps."""
+        assert self.gaps is not None
+        own = self.target
+        side = Side(targets.where(self.gaps, own.paired), own.unpaired, own.units)
+        return replace(self, target=side, shared={})
 
     def has_unpaired(self, side: Side) -> bool:
         return len(side.unpaired) >= max(FEWEST_UNPAIRED, UNPAIRED_SHARE * len(self))

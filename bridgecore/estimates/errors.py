@@ -125,8 +125,12 @@ class Errors(Stored, name="errors"):
     components: Quantiles
 
     def encode(self, guesses: Tensor, targets: Tensor) -> Tensor:
-        """The latents of true targets."""
-        normal = self.columns.inverse((targets - guesses[:, :-1]) / self.scales(guesses))
+        """The latents of true targets. A missing one, or NaN, gets an error of the usual size."""
+        errors, gaps = (targets - guesses[:, :-1]) / self.scales(guesses), targets.isnan()
+        normal = self.columns.inverse(errors.masked_fill(gaps, 0))
+        if gaps.any():
+            drawn = torch.randn(normal.shape, generator=torch.Generator().manual_seed(0))
+            normal = torch.where(gaps, drawn.to(normal), normal)
         with torch.autocast(targets.device.type, enabled=False):
             return self.components.inverse(normal @ self.whiten)
 

@@ -13,6 +13,7 @@ from bridgecore.estimates.candidates import Candidate, Fit, Problem
 from bridgecore.estimates.clusters import Clusters
 from bridgecore.estimates.errors import fit_errors
 from bridgecore.estimates.estimate import Estimate
+from bridgecore.estimates.gaps import with_usual_errors
 from bridgecore.estimates.kernels import Graph, Kernel, Neighbours, others_nearest
 from bridgecore.estimates.linear import Linear, LowRank, Mean, Source
 from bridgecore.estimates.network import Network
@@ -67,6 +68,15 @@ class Fitted(NamedTuple):
 
 @torch.no_grad()
 def fit_estimate(problem: Problem, candidates: tuple[Candidate, ...]) -> Fitted:
+    """Missing targets are then guessed by that fit's held-out means, and it is fitted again."""
+    fitted = _fit_once(problem, candidates)
+    if problem.gaps is None or problem.late():
+        return fitted
+    again = _fit_once(problem.guessing(fitted.guesses[:, :-1]), candidates)
+    return fitted if problem.late() else again
+
+
+def _fit_once(problem: Problem, candidates: tuple[Candidate, ...]) -> Fitted:
     fits, titles, alone, skipped = _fit_candidates(problem, candidates)
     products, groups = error_products(fits, problem), problem.groups.numpy()
     weighing = weigh(products, groups, problem.seed)
@@ -77,10 +87,13 @@ def fit_estimate(problem: Problem, candidates: tuple[Candidate, ...]) -> Fitted:
     del fits
 
     view = problem.source.view(SQUASHED)
-    gaps = others_nearest(view.paired, problem.groups, REMOTENESS_ROWS, 1)[0]
-    guesses = torch.cat([means, gaps.nan_to_num(posinf=2)], 1)
+    distances = others_nearest(view.paired, problem.groups, REMOTENESS_ROWS, 1)[0]
+    guesses = torch.cat([means, distances.nan_to_num(posinf=2)], 1)
     remoteness = Nearest(view.predictor, view.paired[:REMOTENESS_ROWS].clone())
-    errors = fit_errors(guesses, problem.target.paired)
+    targets, gaps = problem.target.paired, problem.gaps
+    errors = fit_errors(
+        guesses, targets if gaps is None else with_usual_errors(targets, means, gaps)
+    )
     estimate = Estimate(predictor, remoteness, errors, _summary(problem), not all(alone))
 
     # The first fit is the mean, whose held-out error is the yardstick.

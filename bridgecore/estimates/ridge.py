@@ -12,6 +12,8 @@ PENALTIES = torch.logspace(-8, 1.5, 20, dtype=torch.float64)
 COLUMNS = 256
 #: With this many pairs, a column's own errors count as much as all columns' in its choice.
 OWN_PENALTY = 300
+#: More features than this are not copied.
+IN_PLACE = 2**23
 
 
 class Ridge(NamedTuple):
@@ -33,8 +35,15 @@ def _decomposed(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     values, vectors = values[kept].flip(0), vectors[:, kept].flip(1)
     if wide:
         return F.pad(vectors, (0, 1)), values, (features.T @ (vectors / values)).float()
-    axes = vectors / values.sqrt()
-    return features @ F.pad(axes, (0, 1)), values, axes.float()
+    if features.numel() <= IN_PLACE or features.shape[1] < COLUMNS:
+        axes = vectors / values.sqrt()
+        return features @ F.pad(axes, (0, 1)), values, axes.float()
+    # U takes the features' memory, for which the weakest axis may have to make room.
+    values = values[: features.shape[1] - 1]
+    axes = vectors[:, : len(values)] / values.sqrt()
+    for part in features.split(2048):
+        part[:, : len(values)] = part @ axes
+    return features[:, : len(values) + 1], values, axes.float()
 
 
 def ridge(features: Tensor, targets: Tensor, groups: Tensor, intercept: bool = True) -> Ridge:

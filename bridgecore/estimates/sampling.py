@@ -1,6 +1,7 @@
 """From what training may see to the problems that the estimates are fitted to."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bridgecore.data.supervision import Supervision
 from bridgecore.estimates.candidates import FEWEST_UNPAIRED, Problem
 from bridgecore.estimates.cells import distances
 from bridgecore.estimates.fitting import Estimation
+from bridgecore.estimates.gaps import first_guesses
 from bridgecore.estimates.kernels import others_nearest
 from bridgecore.estimates.predictors import NEAR, squashed
 from bridgecore.estimates.views import Side
@@ -43,7 +45,7 @@ def pair_groups(data: Supervision, pairs: np.ndarray) -> np.ndarray:
 
 
 def _links(keys: np.ndarray) -> np.ndarray:
-    return links_between_equals([key if key >= 0 else None for key in keys.tolist()])
+    return links_between_equals(keys, keys >= 0)
 
 
 def _copies(data: Supervision, pairs: np.ndarray) -> np.ndarray:
@@ -53,7 +55,7 @@ def _copies(data: Supervision, pairs: np.ndarray) -> np.ndarray:
         samples = data.samples[side]
         found = []
         for values in map(samples.take, samples.batches(pairs[:, at])):
-            whole &= side != "source" or bool((values == values.astype(float).round()).all())
+            whole &= side != "source" or not (values.astype(float) % 1 > 0).any()
             found += [hash(row.tobytes()) for row in values]
         hashes = 31 * hashes + np.array(found)
     _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
@@ -70,12 +72,10 @@ def is_foreign(data: Supervision, side: str) -> bool:
     if len(unpaired) < FEWEST_UNPAIRED:
         return False
     step = 1 + data.task.domains[side].channels // SCREENED_COLUMNS
-    known, lone = (
-        torch.from_numpy(
-            data.samples[side].take(rows).reshape(len(rows), -1)[:, ::step].astype(float)
-        )
-        for rows in (pairs[:, SIDES.index(side)], unpaired)
-    )
+    rows = np.r_[pairs[:, SIDES.index(side)], unpaired]
+    (scaling := Scaling(data.task.domains[side])).fit(data.samples[side], rows)
+    values = scaling.read(data.samples[side].take(rows))[:, ::step].double()
+    known, lone = values.split([len(pairs), len(unpaired)])
     centre, deviation = known.mean(0), known.std(0)
     gain = torch.where(known.amax(0) > known.amin(0), 1 / deviation, 0)
     known, lone = (squashed((each - centre) * gain) for each in (known, lone))
@@ -118,7 +118,13 @@ class Inputs:
         ends = [tuple(self.data.task.inputs(direction)), (direction.end,)]
         self._sides |= {names: self._side(names) for names in ends if names not in self._sides}
         source, target = (self._sides[names] for names in ends)
-        return Problem(source, target, self._groups, shared=self._shared)
+        problem = Problem(source, target, self._groups, shared=self._shared)
+        if not self.data.task.domains[direction.end].gaps:
+            return problem
+        stored = self.data.samples[direction.end].take(pairs[:, SIDES.index(direction.end)])
+        if not (gaps := self.scalings[direction.end].gaps(stored)).any():
+            return problem
+        return replace(problem, gaps=gaps).guessing(first_guesses(source, target.paired, gaps))
 
     def read(self, sides: Sequence[str], batches: list[np.ndarray]) -> Tensor:
         """A batch of each side, scaled, side by side."""

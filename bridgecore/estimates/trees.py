@@ -18,6 +18,7 @@ SPLIT_AXES, SPLIT_COLUMNS = 24, 48
 MOST_COLUMNS = 2048
 MOST_ROWS, MOST_DEPTH = 8192, 32
 FOLDS = 3
+_TYPES = (np.int64, np.int16, np.float32, np.int32, np.int32)
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,12 @@ class Trees(Candidate, name="trees"):
                 total[fold] += codes.paired[rows[leaves[fold.numpy()]]]
                 children = np.stack([tree.children_left, tree.children_right], 1)
                 children = np.where(children < 0, nodes[:, None], children) + size
-                tables.append(([size], tree.feature.clip(0), tree.threshold, children, rows))
+                table = ([size], tree.feature.clip(0), tree.threshold, children, rows)
+                tables.append(list(map(np.asarray, table, _TYPES)))
                 size, depth = size + len(nodes), max(depth, tree.max_depth)
             rounds += 1
-        types = (np.int64, np.int16, np.float32, np.int32, np.int32)
         roots, features, thresholds, links, members = (
-            torch.from_numpy(np.concatenate(column).astype(dtype))
-            for column, dtype in zip(zip(*tables, strict=True), types, strict=True)
+            torch.from_numpy(np.concatenate(column)) for column in zip(*tables, strict=True)
         )
         forest = Forest(inner, roots, features, thresholds, links, members, codes.paired, depth)
         yield codes.fit(forest, total / rounds)

@@ -34,6 +34,8 @@ def error_products(fits: list[Fit], problem: Problem) -> np.ndarray:
         errors = (
             errors.sub_(problem.target.paired[rows, None]).mul_(gain).clamp_(-1e3, 1e3).double()
         )
+        if problem.gaps is not None:
+            errors.masked_fill_(problem.gaps[rows, None], 0)
         products.append(errors.nan_to_num_(1e3) @ errors.mT / max(1, int((gain > 0).sum())))
     return torch.cat(products).numpy()
 

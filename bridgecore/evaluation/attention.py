@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from bridgecore.data.domains import Direction
 from bridgecore.data.store import Store
 from bridgecore.evaluation.previews import png
 from bridgecore.model.model import Model
@@ -36,14 +37,11 @@ def watch_attention(model: Model, store: Store, rows: np.ndarray) -> Attention |
         return np.atleast_3d(picture[*(slice((n - w) // 2, (n + w) // 2) for n, w in spans)])
 
     with fusion.project.register_forward_hook(
-        lambda _, __, out: seen.append(torch.stack(fusion.split(out)[:2]).cpu())
+        lambda _, __, out: seen.append(torch.stack(fusion.split(out)[:2]).float().cpu())
     ):
         for row in rows[:: max(1, len(rows) // MOST_SAMPLES)][:MOST_SAMPLES]:
-            model.translate(
-                centre(store.samples["source"][row]),
-                guide=centre(store.samples["guide"][row]),
-                steps=STEPS,
-            )
+            inputs = [centre(store.samples[side][row])[None] for side in ("source", "guide")]
+            model.run(inputs, Direction.FORWARD, STEPS)
     times = blueprint.solver.times(bridge.process, STEPS)[:-1]
     if len(times) < STEPS or len(seen) % STEPS:
         return None
@@ -57,6 +55,6 @@ def watch_attention(model: Model, store: Store, rows: np.ndarray) -> Attention |
     ):
         query, key = series[:, step].unbind(1)
         matrix = (query @ key.mT / key.shape[-1] ** 0.5).softmax(-1).mean((0, 1))
-        axes.imshow(matrix * len(matrix), vmin=0, vmax=4, cmap="magma")
+        axes.imshow(matrix.numpy() * len(matrix), vmin=0, vmax=4, cmap="magma")
         axes.set(title=f"t = {float(times[step]):.2g}", xticks=[], yticks=[])
     return Attention(stability | {"mean": float(change.mean())}, png(figure))

@@ -11,6 +11,8 @@ import torch
 
 from bridgecore.data.domains import SIDES, Direction
 from bridgecore.data.haze import CLEAR
+from bridgecore.data.missing import is_missing, with_gaps
+from bridgecore.data.resizing import holes
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.errors import BridgecoreError
@@ -21,9 +23,10 @@ from bridgecore.evaluation.measures import (
     Cloud,
     Tally,
     as_tensor,
-    peak_of,
+    means_of,
     usable,
 )
+from bridgecore.evaluation.peaks import Scale, scale_of
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.metrics.distribution import content_accuracy
 from bridgecore.model.model import Model
@@ -62,21 +65,8 @@ def split_rows(
 def translate_rows(
     model: Model, store: Store, direction: Direction, rows: np.ndarray, steps: int, seed: int = 0
 ) -> np.ndarray:
-    inputs = [store.samples[side].take(rows) for side in store.about.task.inputs(direction)]
-    return translate_batch(model, direction, inputs, steps, seed)
-
-
-def translate_batch(
-    model: Model, direction: Direction, inputs: list[np.ndarray], steps: int, seed: int = 0
-) -> np.ndarray:
-    source, *guide = inputs
-    return model.translate(
-        source[..., None] if source.ndim == 3 else source,  # never mistaken for one picture
-        steps=steps,
-        seed=seed,
-        reverse=direction is Direction.REVERSE,
-        guide=guide[0] if guide else None,
-    )
+    inputs = [store.values(side, rows) for side in store.about.task.inputs(direction)]
+    return model.run(inputs, direction, steps, seed)
 
 
 class Benchmark:
@@ -98,6 +88,7 @@ class Benchmark:
         self.fan = self.task.domains[direction.end].fan
         names = [*USUAL[self.kind], *["histogram"] * bool(self.fan), *extra]
         self.names, self.unavailable = usable(names, self.targets.domain)
+        self.names += ["copies"] * ("nna" in self.names)
         self.real = self.truths if len(self.truths) else store.rows(direction.end, Split.TEST)
         # Outputs are compared with training targets. Their own truths would share their sampling
         # noise, and so make the distance look smaller than between two real samples.
@@ -106,7 +97,9 @@ class Benchmark:
         self.known = np.sort(
             known[: MOST_POINTS if self.kind == "vector" else MOST_REFERENCE_PICTURES]
         )
-        self.peak = {side: self._peak(side) for side in SIDES}
+        rows = dict(zip(direction.value, (self.rows, self.real), strict=True))
+        self.scales = {side: self._scale(side, rows[side]) for side in SIDES}
+        self.peak = {side: scale.peak for side, scale in self.scales.items()}
 
     def narrowed(self, count: int) -> Self:
         """The same on at most `count` evenly spaced test samples."""
@@ -136,7 +129,9 @@ class Benchmark:
     def measure_controls(self) -> dict[str, Scores]:
         """The controls' scores, and the real targets' as the ceiling and the floor."""
         results = {
-            name: self.measure(control(self.sources.take(rows)) for rows in self._batches())
+            name: self.measure(
+                control(self.store.values(self.direction.start, rows)) for rows in self._batches()
+            )
             for name, control in controls(self.store, self.direction, self.known).items()
         }
         if len(self.real) and (scores := self._of_set(self._real, self.real)):
@@ -152,7 +147,7 @@ class Benchmark:
         """The truths through the model's codec and back. Empty if that loses nothing."""
         if not (len(self.real) and model.translator.codec(self.direction.end).lossy):
             return {}
-        batches = map(self.targets.usual, self.targets.batches(self.real))
+        batches = map(self._wanted, self.targets.batches(self.real))
         return self.measure((model.reconstruct(b, self.direction.end) for b in batches), self.real)
 
     def measure_model(
@@ -206,9 +201,10 @@ class Benchmark:
             for rows in self._batches():
                 batch = translate_rows(model, self.store, self.direction, rows, steps, seed)
                 if cycles:
-                    home = translate_batch(model, back, [batch], steps, seed)
+                    home = model.run([batch], back, steps, seed)
                     if home.shape[1:] == tuple(self.sources.shapes[rows[0]]):
-                        errors.add(as_tensor(home, peak), as_tensor(self.sources.take(rows), peak))
+                        sources = self.store.values(back.end, rows)
+                        errors.add(as_tensor(home, peak), as_tensor(sources, peak))
                 yield batch
 
         scores = self.measure(outputs())
@@ -220,20 +216,43 @@ class Benchmark:
 
     def measure(self, outputs: Iterable[np.ndarray], wanted: np.ndarray | None = None) -> Scores:
         """Batches of outputs, against the test truths or the `wanted` rows."""
+        own, (peak, black) = wanted is None, self.scales[self.direction.end]
         wanted = self.truths if wanted is None else wanted
-        tally, cloud, done = Tally(self.names), Cloud(len(self.rows), self.names), 0
+        tally, cloud, done = Tally(self.names, black), Cloud(len(self.rows), self.names, black), 0
         for batch in outputs:
-            values = as_tensor(batch, self.peak[self.direction.end])
+            part, values = slice(done, done + len(batch)), as_tensor(batch, peak)
             cloud.add(values)
             if len(wanted):
-                truths = self.targets.usual(wanted[done : done + len(batch)])
-                tally.add(values, as_tensor(truths, self.peak[self.direction.end]))
+                truths = (
+                    self.scored(self.rows[part], wanted[part])
+                    if own
+                    else self._wanted(wanted[part])
+                )
+                tally.add(values, as_tensor(truths, peak))
             done += len(batch)
-        scores = tally.means() | self._of_set(cloud, wanted)
+        each = tally.per_sample()
+        scores = means_of(each) | self._of_set(cloud, wanted)
         measured = Measured({name: scores[name] for name in METRICS if name in scores})
-        if errors := tally.values.get(ERRORS[self.kind]):
-            measured.errors = torch.cat(errors).view(done, -1).mean(1).numpy()
+        if (errors := each.get(ERRORS[self.kind])) is not None:
+            measured.errors = errors.view(done, -1).nanmean(1).numpy()
         return measured
+
+    def scored(self, rows: np.ndarray, truths: np.ndarray) -> np.ndarray:
+        """The truths of these inputs, missing too where `translate` leaves an output so."""
+        start, end = (self.task.domains[side] for side in self.direction.value)
+        values = self._wanted(truths)
+        if (
+            self.task.kind != "image"
+            or not start.gaps
+            or not (end.nodata or values.dtype.kind == "f")
+        ):
+            return values
+        gaps = holes(self.store.values(self.direction.start, rows), values.shape[1:3])
+        gaps = is_missing(values) | (gaps[..., None] if end.tail else gaps)
+        return with_gaps(np.ma.getdata(values), gaps)
+
+    def _wanted(self, rows: np.ndarray) -> np.ndarray:
+        return self.store.values(self.direction.end, rows, usual=True)
 
     def _of_set(self, cloud: Cloud, truths: np.ndarray) -> Scores:
         scores = {}
@@ -251,14 +270,18 @@ class Benchmark:
         return self.sources.batches(self.rows)
 
     def _cloud(self, rows: np.ndarray, names: list[str]) -> Cloud:
-        cloud = Cloud(len(rows), names)
+        peak, black = self.scales[self.direction.end]
+        cloud = Cloud(len(rows), names, black)
         for batch in self.targets.batches(rows):
-            cloud.add(as_tensor(self.targets.usual(batch), self.peak[self.direction.end]))
+            cloud.add(as_tensor(self._wanted(batch), peak))
         return cloud
 
-    def _peak(self, side: str) -> float:
+    def _scale(self, side: str, rows: np.ndarray) -> Scale:
         samples = self.store.samples[side]
-        return peak_of(map(samples.take, samples.batches(self.store.rows(side, Split.TRAIN))))
+        rows = rows if len(rows) else self.store.rows(side, Split.TRAIN)
+        return scale_of(
+            lambda: (self.store.values(side, r) for r in samples.batches(rows)), len(rows)
+        )
 
     @cached_property
     def _reference(self) -> Cloud:
@@ -274,9 +297,11 @@ class Benchmark:
         if not self.sources.uniform or len(self.rows) < 2:
             return 0.0
         rows = self.rows[: None if self.kind == "vector" else MOST_REFERENCE_PICTURES // 5]
-        return 2 * float(
-            as_tensor(self.sources.take(rows), self.peak[self.direction.start]).var(0).mean()
+        values = as_tensor(
+            self.store.values(self.direction.start, rows), self.peak[self.direction.start]
         )
+        spread = (values - values.nanmean(0)).square().nanmean()
+        return 2 * float(spread) * len(rows) / (len(rows) - 1)
 
 
 def check_fit(model: Model, store: Store) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from bridgecore.data.domains import SIDES, Direction, cast
-from bridgecore.data.samples import Samples
+from bridgecore.data.missing import as_floats
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
-from bridgecore.evaluation.measures import as_tensor
+from bridgecore.evaluation.measures import as_tensor, filled
 from bridgecore.metrics.shape import iou
 from bridgecore.model.translator import data_anchor
 
@@ -24,11 +24,15 @@ def controls(store: Store, direction: Direction, known: np.ndarray) -> dict[str,
     given, wanted = task.domains[direction.start], task.domains[direction.end]
 
     def itself(batch: np.ndarray) -> np.ndarray:
-        last = data_anchor(task, direction)(as_tensor(batch)).movedim(1, -1).numpy()
+        values = as_tensor(batch)
+        if task.kind == "vector":
+            values = values.where(~values.isnan(), as_tensor(mean[None]))
+        values = filled(values) if task.kind == "image" else values
+        last = data_anchor(task, direction)(values).movedim(1, -1).numpy()
         return cast(last if wanted.tail else last[..., 0], wanted.dtype)
 
     if task.kind == "mixed":
-        if given == wanted:
+        if (given.dtype, given.shape) == (wanted.dtype, wanted.shape):
             found["identity"] = lambda batch: batch
         if len(store.pairs_in(Split.TRAIN)):
             found["nearest training pair"] = lambda batch: _retrieve(store, direction, batch)
@@ -36,7 +40,7 @@ def controls(store: Store, direction: Direction, known: np.ndarray) -> dict[str,
         found["identity" if task.source_unit == task.target_unit else "bicubic"] = itself
     # Pictures of one size have a mean picture; others only a mean colour.
     whole = task.kind != "image" or all(store.samples[side].uniform for side in SIDES)
-    mean = _mean(store.samples[direction.end], known, whole)
+    mean = _mean(store, direction.end, known, whole)
 
     def average(batch: np.ndarray) -> np.ndarray:
         size = task.output_size(direction, batch.shape[1 : 1 + len(given.size)])
@@ -45,10 +49,17 @@ def controls(store: Store, direction: Direction, known: np.ndarray) -> dict[str,
     return found | {"mean target": average}
 
 
-def _mean(targets: Samples, rows: np.ndarray, whole: bool) -> np.ndarray:
-    parts = (targets.usual(batch) for batch in targets.batches(rows))
-    sums = ((part if whole else part.mean((1, 2))).sum(0, dtype=np.float64) for part in parts)
-    mean = sum(sums, np.zeros(())) / len(rows)
+def _mean(store: Store, side: str, rows: np.ndarray, whole: bool) -> np.ndarray:
+    targets, sums, shares = store.samples[side], np.zeros(()), np.zeros(())
+    for batch in targets.batches(rows):
+        values = as_floats(store.values(side, batch, usual=True)) / len(rows)
+        parts = [np.nan_to_num(values), ~np.isnan(values) / len(rows)]
+        total, share = ((each if whole else each.mean((1, 2))).sum(0) for each in parts)
+        sums, shares = sums + total, shares + share
+    # Where no sample has a value, it takes that of all other places.
+    mean = np.where(
+        shares > 0, sums / shares.clip(1e-300), (sums / max(shares.sum(), 1e-300)).sum()
+    )
     if targets.domain.kind != "voxels":
         return cast(np.asarray(mean), targets.domain.dtype)
     # At a half, little of a mean shape is left. Take the level that suits the known shapes best.
@@ -62,10 +73,11 @@ def _retrieve(store: Store, direction: Direction, batch: np.ndarray) -> np.ndarr
     pairs = np.random.default_rng(0).permutation(store.pairs_in(Split.TRAIN))[:MOST_RETRIEVED]
     starts, ends = (pairs[:, SIDES.index(side)] for side in direction.value)
     sources = store.samples[direction.start]
-    asked = np.stack([np.resize(sample, sources.domain.shape) for sample in batch])
-    queries = torch.from_numpy(asked.reshape(len(asked), -1)).float()
-    gaps = [
-        torch.cdist(queries, torch.from_numpy(sources.usual(rows).reshape(len(rows), -1)).float())
-        for rows in sources.batches(starts)
-    ]
-    return store.samples[direction.end].usual(ends[torch.cat(gaps, 1).argmin(1).numpy()])
+
+    def table(values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(as_floats(values).reshape(len(values), -1)).float().nan_to_num()
+
+    queries = table(np.stack([np.resize(as_floats(each), sources.domain.shape) for each in batch]))
+    known = (store.values(direction.start, rows, usual=True) for rows in sources.batches(starts))
+    gaps = [torch.cdist(queries, table(values)) for values in known]
+    return store.values(direction.end, ends[torch.cat(gaps, 1).argmin(1).numpy()], usual=True)

@@ -17,7 +17,7 @@ from bridgecore.data.store import Store
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.evaluation.benchmark import Benchmark, Scores
 from bridgecore.evaluation.classical import dark_channel_dehaze, pyramid_fusion
-from bridgecore.evaluation.measures import Cloud, as_tensor, peak_of, usable
+from bridgecore.evaluation.measures import Cloud, as_tensor, filled, usable
 from bridgecore.evaluation.previews import png, tiled
 from bridgecore.metrics.fusion import FUSION, SMALLEST_SIDE, grey_levels
 from bridgecore.model.model import Model
@@ -76,10 +76,7 @@ class FusionBenchmark(Benchmark):
             raise BridgecoreError("measuring a fusion needs test pairs of pictures, with guides")
         FusionTally(extra := list(extra), 1)  # refuses other names before any weights are fetched
         found, self.unavailable = usable([n for n in extra if n in FRECHET], self.targets.domain)
-        self.names, self.peak["guide"] = (
-            [*FUSION, *found],
-            peak_of([store.samples["guide"].values[None, None]]),
-        )
+        self.names, self.peak["guide"] = [*FUSION, *found], self._scale("guide", self.rows).peak
         labels = store.conditions[self.rows] if store.about.conditions else np.zeros(len(self.rows))
         self.conditions = {
             name: np.flatnonzero(labels == number)
@@ -132,13 +129,12 @@ class FusionBenchmark(Benchmark):
 
         def fuse(position: int) -> Tensor:
             source, guide = (
-                self.store.samples[s].take(self.rows[[position]]) for s in ("source", "guide")
+                self.store.values(s, self.rows[[position]]) for s in ("source", "guide")
             )
-            guide = np.full_like(guide, guide.mean()) if blank else guide
-            source = source[..., None] if source.ndim == 3 else source
-            output = model.translate(source, guide=guide, steps=steps, seed=seed)
+            guide = np.full(guide.shape, np.nanmean(guide), guide.dtype) if blank else guide
+            output = model.run([source, guide], Direction.FORWARD, steps, seed)
             fused = as_tensor(output, self.peak["target"])
-            hint = resize(as_tensor(guide, self.peak["guide"]), tuple(fused.shape[2:]))
+            hint = resize(filled(as_tensor(guide, self.peak["guide"])), tuple(fused.shape[2:]))
             return fused if model.fuses else pyramid_fusion(fused, hint)
 
         return fuse
@@ -164,7 +160,7 @@ class FusionBenchmark(Benchmark):
         """A test sample's source, guide and clean target, at the target's size."""
         rows = {"source": self.rows, "guide": self.rows, "target": self.truths}
         hazy, guide, clean = (
-            as_tensor(self.store.samples[side][each[position]][None], self.peak[side])
+            filled(as_tensor(self.store.values(side, each[[position]]), self.peak[side]))
             for side, each in rows.items()
         )
         size = tuple(clean.shape[2:])

@@ -1,7 +1,10 @@
 """Collects metrics over batches of outputs, in bounded memory."""
 
+import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -9,14 +12,16 @@ import torch
 from torch import Tensor
 
 from bridgecore.data.domains import Domain
+from bridgecore.data.missing import as_floats
 from bridgecore.devices import pick_device
 from bridgecore.errors import BridgecoreError, unknown
-from bridgecore.metrics import errors, image, regression, shape
+from bridgecore.metrics import image, regression, shape
 from bridgecore.metrics.distribution import median_distance, mmd2, sliced_wasserstein
 from bridgecore.metrics.histogram import histogram, total_variation
 from bridgecore.metrics.inception import frechet_distance, inception_score, load_inception
 from bridgecore.metrics.perceptual import load_lpips
 from bridgecore.metrics.weights import UnavailableError
+from bridgecore.pixels import inpainted
 
 #: Pixels that pass through a pretrained network at once.
 NETWORK_PIXELS = 2**17
@@ -29,12 +34,17 @@ def _lpips(outputs: Tensor, truths: Tensor) -> Tensor:
     return torch.cat(list(parts)).double().cpu()
 
 
+def _mean_error(outputs: Tensor, truths: Tensor, power: int) -> Tensor:
+    return (outputs - truths).abs_().pow_(power).flatten(1).nanmean(1)
+
+
+#: PSNR is the squared error until all pictures are in.
 PAIRED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "psnr": image.psnr,
+    "psnr": partial(_mean_error, power=2),
     "ssim": image.ssim,
     "lpips": _lpips,
-    "l1": errors.l1,
-    "mse": errors.mse,
+    "l1": partial(_mean_error, power=1),
+    "mse": partial(_mean_error, power=2),
     "iou": shape.iou,
     "chamfer": shape.chamfer,
 }
@@ -79,57 +89,74 @@ def usable(names: Iterable[str], domain: Domain) -> tuple[list[str], dict[str, s
     return found, missing
 
 
-def peak_of(batches: Iterable[np.ndarray]) -> float:
-    """The full scale of pictures: their type's for 8 and 16 bits, 1 for values within [0, 1],
-    and otherwise the range of their values."""
-    low, high = math.inf, -math.inf
-    for batch in batches:
-        if batch.ndim < 3 or batch.dtype == bool:
-            return 1.0
-        if batch.dtype.kind == "u" and batch.dtype.itemsize <= 2:
-            return float(np.iinfo(batch.dtype).max)
-        low, high = min(low, float(batch.min())), max(high, float(batch.max()))
-    return 1.0 if (low >= 0 and high <= 1) or low == high else high - low
-
-
 def as_tensor(batch: np.ndarray, peak: float = 1.0) -> Tensor:
-    """Stored samples as (B, D) or (B, C, H, W), in double precision. Each view counts as a
-    picture. Voxels stay as they are."""
+    """Stored samples as (B, D) or (B, C, H, W), in double precision, with NaN in their gaps. Each
+    view counts as a picture. Voxels stay as they are."""
     if Domain(batch.dtype.name, batch.shape[1:]).kind == "voxels":
         return torch.tensor(batch)
     batch = batch.reshape(-1, *batch.shape[2:]) if batch.ndim == 5 else batch
-    values = torch.from_numpy(batch.astype(np.float64) / peak)
+    values = torch.from_numpy(as_floats(batch)).div_(peak)
     return (values[..., None] if batch.ndim in (1, 3) else values).movedim(-1, 1).contiguous()
 
 
-class Tally:
-    """Per-sample metrics of outputs against their own truths."""
+def filled(pictures: Tensor) -> Tensor:
+    return inpainted(pictures, gaps) if (gaps := pictures.isnan()).any() else pictures
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self.values: dict[str, list[Tensor]] = {n: [] for n in names if n in PAIRED}
-        self._waiting: list[tuple[Tensor, Tensor]] = []
+
+class Tally:
+    """Per-sample metrics of outputs against their own truths, where both have values."""
+
+    def __init__(self, names: Iterable[str], black: float = 0.0) -> None:
+        self.names, self.black = [name for name in names if name in PAIRED], black
+        #: How many values the truths have, and how many of those the outputs lack.
+        self.known = self.lacking = 0
+        self._parts: dict[str, list[Tensor]] = defaultdict(list)
 
     def add(self, outputs: Tensor, truths: Tensor) -> None:
-        for name, values in self.values.items():
-            if name not in TOGETHER:
-                values.append(PAIRED[name](outputs, truths))
-        if self.values.keys() & TOGETHER:
-            self._waiting.append((outputs, truths))
+        known, lacking = ~truths.isnan(), outputs.isnan()
+        self.known += int(known.sum())
+        self.lacking += int((known & lacking).sum())
+        truths = truths.masked_fill(lacking, torch.nan) if lacking.any() else truths
+        for name in self.names:
+            if name == "lpips":
+                real = filled(truths) - self.black
+                self._parts[name].append(
+                    _lpips(real.where(truths.isnan(), outputs - self.black), real)
+                )
+            elif name not in TOGETHER:
+                self._parts[name].append(PAIRED[name](outputs, truths))
+        if {"psnr", "ssim"} & set(self.names):
+            self._parts["blank"].append(image.is_blank(truths))
+        if TOGETHER.keys() & set(self.names):
+            self._parts["outputs"].append(outputs)
+            self._parts["truths"].append(truths)
+
+    def per_sample(self) -> dict[str, Tensor]:
+        """NaN for a sample that a metric leaves out."""
+        found = {name: torch.cat(parts) for name, parts in self._parts.items()}
+        if "psnr" in found:
+            found["psnr"] = image.psnr(found["psnr"], found["blank"])
+        if "ssim" in found and not found["ssim"][~found["blank"]].isnan().all():
+            found["ssim"] = found["ssim"].masked_fill(found["blank"], torch.nan)
+        if "truths" in found and regression.varied(found["truths"]).any():
+            wanted = TOGETHER.keys() & set(self.names)
+            found |= {name: TOGETHER[name](found["outputs"], found["truths"]) for name in wanted}
+        return {n: found[n] for n in self.names if n in found and not found[n].isnan().all()}
 
     def means(self) -> dict[str, float]:
-        if self._waiting:
-            outputs, truths = map(torch.cat, zip(*self._waiting, strict=True))
-            self._waiting = []
-            for name in self.values.keys() & TOGETHER if regression.varied(truths).any() else ():
-                self.values[name] = [TOGETHER[name](outputs, truths)]
-        return {name: float(torch.cat(v).mean()) for name, v in self.values.items() if v}
+        return means_of(self.per_sample())
+
+
+def means_of(per_sample: dict[str, Tensor]) -> dict[str, float]:
+    return {name: float(values.nanmean()) for name, values in per_sample.items()}
 
 
 class Cloud:
     """A set, as the metrics on whole sets need it: vectors or grids themselves, or random patches
     and Inception features of `count` pictures."""
 
-    def __init__(self, count: int, names: Iterable[str]) -> None:
+    def __init__(self, count: int, names: Iterable[str], black: float = 0.0) -> None:
+        self.black, self.prints = black, list[bytes]()
         self.per_picture, self.names = math.ceil(MOST_POINTS / count), set(names)
         self.generator = torch.Generator().manual_seed(0)
         self.parts: list[Tensor] = []
@@ -143,6 +170,10 @@ class Cloud:
         self.parts.append(
             image.patches(batch, self.per_picture, self.generator) if pictures else batch
         )
+        if "copies" in self.names:
+            self.prints += [hashlib.blake2b(each.numpy().tobytes()).digest() for each in batch]
+        if self.seen or "histogram" in self.names:
+            batch = filled(batch) - self.black
         if "histogram" in self.names:
             self.levels = self.levels + histogram(batch)
         for standard, seen in self.seen.items():
@@ -153,7 +184,9 @@ class Cloud:
 
     def distances(self, real: "Cloud") -> dict[str, float]:
         """SWD and MMD², between random samples of equal size."""
-        sets = (self.points(), real.points())
+        sets = [self.points(), real.points()]
+        if sets[0].is_floating_point():  # only points without a gap
+            sets = [each[~each.isnan().any(1)] for each in sets]
         count = min(MOST_POINTS, *map(len, sets))
         if count < 2:
             return {}
@@ -169,6 +202,8 @@ class Cloud:
     def likeness(self, truths: "Cloud") -> dict[str, float]:
         """Distances to the truths. Where the sets correspond, they must be in the same order."""
         scores = {}
+        if self.prints and self is not truths:
+            scores["copies"] = fmean(map(set(truths.prints).__contains__, self.prints))
         if "histogram" in self.names:
             scores["histogram"] = total_variation(self.levels, truths.levels)
         for name in self.names & INCEPTION.keys():

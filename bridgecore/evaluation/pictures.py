@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import torch
 
-from bridgecore.data.domains import Direction
+from bridgecore.data.missing import as_floats
 from bridgecore.estimates.pictures.ensemble import CANDIDATES, LOCAL, PAIRS, UNPAIRED
 from bridgecore.estimates.pictures.spread import DRAWS
 from bridgecore.evaluation.benchmark import Benchmark, Scores, translate_rows
@@ -50,17 +50,13 @@ def measure_pixel_band(benchmark: Benchmark, model: Model, seed: int = 0) -> Sco
     if not (count := min(BAND_PICTURES, BAND_VALUES // largest)):
         return {}
     few, way, parts = benchmark.narrowed(count), benchmark.direction, []
-    for row, truth in zip(few.rows, map(few.targets.__getitem__, few.truths), strict=True):
-        source, *guide = (
-            np.atleast_3d(few.store.samples[s][row])[None] for s in few.task.inputs(way)
-        )
-        reverse, hint = way is Direction.REVERSE, next(iter(guide), None)
-        draws = model.translate(source, samples=DRAWS, seed=seed, reverse=reverse, guide=hint)[0]
-        if draws.shape[1:] == truth.shape:
-            parts.append(
-                np.r_[np.quantile(draws.astype(np.float32), BAND, 0), truth[None]].reshape(3, -1)
-            )
-    if not parts:
+    for rows, truths in zip(few.rows[:, None], few.truths[:, None], strict=True):
+        inputs = [few.store.values(side, rows) for side in few.task.inputs(way)]
+        draws, truth = model.run(inputs, way, None, seed, DRAWS)[0], few.scored(rows, truths)
+        if draws.shape[1:] == truth.shape[1:]:
+            values = np.r_[np.quantile(draws.astype(float), BAND, 0), as_floats(truth)]
+            parts.append(values[:, ~np.isnan(values).any(0)] / few.peak[way.end])
+    if not sum(part.size for part in parts):
         return {}
     low, high, truths = np.concatenate(parts, 1)
     inside, deviation = (low <= truths) & (truths <= high), max(float(truths.std()), 1e-12)

@@ -10,10 +10,11 @@ from PIL import Image
 
 from bridgecore.data.display import displayed
 from bridgecore.data.domains import Direction
+from bridgecore.data.missing import as_floats, masked
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.estimates.cells import principal_axes
-from bridgecore.evaluation.benchmark import split_rows, translate_batch, translate_rows
+from bridgecore.evaluation.benchmark import split_rows, translate_rows
 from bridgecore.model.model import Model
 
 COLUMNS = 7
@@ -54,13 +55,13 @@ def _grid(
         """Of a very large picture, its top left corner."""
         most = LONGEST // max([*task.source_unit, *task.target_unit, 1])
         corner = tuple(slice(max(most, 1) * unit) for unit in task.unit(side))
-        return [store.samples[side][row][corner] for row in rows]
+        return [masked(store.samples[side][r][corner], task.domains[side].nodata) for r in rows]
 
     inputs = {side: shown(side, rows) for side in task.inputs(way)}
     lines = {side: (side, samples) for side, samples in inputs.items()}
     for steps in sorted({model.mean_steps, model.default_steps}):
         outputs = [
-            translate_batch(model, way, [part[None] for part in parts], steps)[0]
+            model.run([part[None] for part in parts], way, steps)[0]
             for parts in zip(*inputs.values(), strict=True)
         ]
         lines[f"output, {steps} step{'s' * (steps > 1)}"] = (way.end, outputs)
@@ -104,11 +105,11 @@ def _scatter(
     }
     real = truths if len(truths) else store.rows(way.end, Split.TRAIN)[:POINTS]
     panels = {
-        way.start: store.samples[way.start].take(rows),
+        way.start: store.values(way.start, rows),
         **outputs,
-        "truth" if len(truths) else "real targets": store.samples[way.end].take(real),
+        "truth" if len(truths) else "real targets": store.values(way.end, real),
     }
-    points = [values.reshape(len(values), -1).astype(float) for values in panels.values()]
+    points = [_plotted(values) for values in panels.values()]
     flat = [*_planes(points[:1]), *_planes(points[1:])]
     # One colour per sample across the panels shows where each source went.
     if way.start in store.labels:
@@ -124,6 +125,12 @@ def _scatter(
         axes.scatter(*xy.T, s=4, c="grey" if title == "real targets" else colours, linewidths=0)
         axes.set_title(title + " (principal axes)" * (points[-1].shape[1] > 2), fontsize=9)
     return figure
+
+
+def _plotted(values: np.ndarray) -> np.ndarray:
+    """With its column's mean in each gap, and in a range that can be squared."""
+    table = torch.from_numpy(as_floats(values).reshape(len(values), -1))
+    return table.where(~table.isnan(), table.nanmean(0)).nan_to_num().clamp(-1e100, 1e100).numpy()
 
 
 def _planes(sets: list[np.ndarray]) -> list[np.ndarray]:

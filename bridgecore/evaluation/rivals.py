@@ -102,11 +102,13 @@ def predict_rivals(
     asked, end = source.read(data.task.inputs(direction), inputs), source.scalings[direction.end]
     wanted = problem.target
     known, targets = (s.standardised()(s.paired).double().numpy() for s in (problem.source, wanted))
-    centre, scale = end.centre.double().numpy(), end.scale.double().numpy()
-    unit, rows = wanted.deviation.numpy() * scale, data.revealed.paired(direction.end)
+    unit, rows = wanted.deviation.double().numpy(), data.revealed.paired(direction.end)
 
     def bounded(outputs: np.ndarray, open_ends: tuple[bool, bool] = (True, True)) -> np.ndarray:
-        return outputs.clip(*fit_bounds(data.samples[direction.end], np.unique(rows), open_ends))
+        """From scaled values to stored ones."""
+        values = end.restored(torch.from_numpy(outputs)).double().numpy().reshape(outputs.shape)
+        samples = data.samples[direction.end]
+        return values.clip(*fit_bounds(samples, end.domain, np.unique(rows), open_ends))
 
     def read(error: float) -> np.ndarray:
         return problem.source.standardised(error=error)(asked).double().numpy()
@@ -114,10 +116,10 @@ def predict_rivals(
     found = {}
     for name, rival in RIVALS.items():
         outputs, band = rival(known, targets, read)
-        outputs = bounded(outputs * unit + wanted.mean.numpy() * scale + centre)
-        found[name] = Prediction(outputs, None if band is None else band * unit)
+        outputs = bounded(outputs * unit + wanted.mean.numpy())
+        found[name] = Prediction(outputs, None if band is None else band * unit * end.scale.numpy())
     if alone:
         fitted = fit_estimate(problem, settings.candidates)
         means: Tensor = fitted.estimate.guess(asked)[:, :-1]
-        found[PAIRS_ALONE] = Prediction(bounded(means.numpy() * scale + centre, fitted.open_ends))
+        found[PAIRS_ALONE] = Prediction(bounded(means.double().numpy(), fitted.open_ends))
     return found

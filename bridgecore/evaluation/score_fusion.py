@@ -1,25 +1,30 @@
 """Scores any tool's fusions against their clean visible pictures and their guides."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bridgecore.data.domains import Domain
+from bridgecore.data.intake import Intake
 from bridgecore.data.pairing import partners
 from bridgecore.data.readers import Collection, open_collection, refuse_problems
 from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.fusion import FRECHET, FusionTally
-from bridgecore.evaluation.measures import as_tensor, peak_of, usable
+from bridgecore.evaluation.measures import as_tensor, filled, usable
+from bridgecore.evaluation.peaks import USUAL
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.metrics.fusion import FUSION
 
 
 def score_fusion(
-    outputs: Path, truth: Path, guide: Path, names: list[str], size: int | None, peak: float | None
+    outputs: Path, truth: Path, guide: Path, names: list[str], intake: Intake, peak: float | None
 ) -> dict[str, Any]:
     """Each of the three is brought to grey levels by its own type and range."""
     made, *sources = sides = [
-        open_collection(outputs),
-        *(open_collection(p, size) for p in (truth, guide)),
+        open_collection(outputs, replace(intake, size=None)),
+        *(open_collection(p, intake) for p in (truth, guide)),
     ]
     names = ["psnr_ab" if name == "psnr" else name for name in names or FUSION]
     _, missing = usable([name for name in names if name in FRECHET], Domain("uint8", (1, 1)))
@@ -39,7 +44,7 @@ def score_fusion(
                     f"{side.label(at)}: must be a picture of the size of {made.label(row)}"
                 )
         try:
-            tally.add(*pictures)
+            tally.add(*map(filled, pictures))
         except BridgecoreError as error:
             raise BridgecoreError(f"{made.label(row)}: {error}") from error
     scores = tally.means()
@@ -60,8 +65,8 @@ def _full_scale(side: Collection, peak: float | None) -> float:
     low = high = 0.0
     typed = None
     for _, batch in side.read():
-        low, high = min(low, float(batch.min())), max(high, float(batch.max()))
-        typed = peak_of([batch]) if batch.dtype.name in ("uint8", "uint16") else None
+        low, high = min(low, float(np.nanmin(batch))), max(high, float(np.nanmax(batch)))
+        typed = USUAL.get(batch.dtype.name)
     fitting = next((top for top in (1.0, 255.0) if -0.25 * top <= low and high <= 1.25 * top), None)
     if not (found := typed or peak or fitting):
         raise BridgecoreError(

@@ -7,7 +7,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import reveal
 from bridgecore.evaluation.benchmark import Benchmark, Scores, translate_rows
 from bridgecore.evaluation.measures import as_tensor
@@ -27,7 +26,7 @@ def truths_of(benchmark: Benchmark) -> Tensor | None:
     """The test targets, if they are vectors that have sources and vary."""
     if benchmark.kind != "vector" or not len(benchmark.truths):
         return None
-    truths = as_tensor(benchmark.targets.take(benchmark.truths))
+    truths = as_tensor(benchmark.scored(benchmark.rows, benchmark.truths))
     return truths if varied(truths).any() else None
 
 
@@ -38,11 +37,9 @@ def measure_band(benchmark: Benchmark, model: Model, seed: int = 0) -> Scores:
         return {}
     count = min(BAND_EVALUATIONS // steps, BAND_VALUES // truths.shape[1]) // DRAWS
     few = benchmark.narrowed(int(np.clip(count, *BAND_ROWS)))
-    source, *guide = _inputs(few)
-    reverse, hint = benchmark.direction is Direction.REVERSE, next(iter(guide), None)
-    draws = model.translate(source, samples=DRAWS, seed=seed, reverse=reverse, guide=hint)
+    draws = model.run(_inputs(few), few.direction, None, seed, DRAWS)
     low, high = map(as_tensor, np.quantile(draws.astype(float), BAND, 1))
-    return band_scores(low, high, as_tensor(few.targets.take(few.truths)), truths)
+    return band_scores(low, high, as_tensor(few.scored(few.rows, few.truths)), truths)
 
 
 def measure_rivals(benchmark: Benchmark, request: dict[str, Any], alone: bool) -> dict[str, Scores]:
@@ -86,8 +83,8 @@ def columns(benchmark: Benchmark, model: Model) -> bytes | None:
     rows = np.linspace(0, len(truths) - 1, min(POINTS, len(truths))).astype(int)
     panes = [figure.add_subplot(grid[1, at]) for at in range(len(shown))]
     for axes, at in zip(panes, shown, strict=True):
-        true, predicted = truths[rows, at], outputs[rows, at]
-        ends = [float(end(torch.cat([true, predicted]))) for end in (torch.min, torch.max)]
+        true, predicted = truths[rows, at].numpy(), outputs[rows, at].numpy()
+        ends = [end(np.r_[true, predicted]) for end in (np.nanmin, np.nanmax)]
         axes.plot(ends, ends, color="grey", linewidth=1)
         axes.scatter(true, predicted, s=5, alpha=0.5, linewidths=0)
         axes.set_title(f"column {at}: R² {scores[at]:.2f}", fontsize=9)
@@ -99,4 +96,4 @@ def columns(benchmark: Benchmark, model: Model) -> bytes | None:
 
 def _inputs(benchmark: Benchmark) -> list[np.ndarray]:
     sides = benchmark.task.inputs(benchmark.direction)
-    return [benchmark.store.samples[side].take(benchmark.rows) for side in sides]
+    return [benchmark.store.values(side, benchmark.rows) for side in sides]

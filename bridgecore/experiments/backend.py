@@ -7,13 +7,16 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from urllib.parse import unquote
 
+from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
+from sqlalchemy.exc import DatabaseError
 
 from bridgecore.errors import BridgecoreError
+from bridgecore.files import atomic
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlruns"
 #: Seconds between tries while the server is down, and how long a finished sweep waits for it.
@@ -41,10 +44,39 @@ def connect(create: bool) -> MlflowClient:
                 " MLFLOW_TRACKING_URI"
             )
         uri = f"sqlite:///{database}"
-    client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI", uri))
-    if uri.startswith(_SQLITE):
-        _relocate(Path(uri.removeprefix(_SQLITE)).absolute())
+    registry = os.environ.get("MLFLOW_REGISTRY_URI", uri)
+    if not uri.startswith(_SQLITE):
+        return MlflowClient(uri, registry)
+    database = Path(uri.removeprefix(_SQLITE)).absolute()
+    try:
+        with _lock(database) if create else nullcontext():
+            if create and not (database.exists() and database.stat().st_size):
+                _create(database)
+            with closing(sqlite3.connect(database, timeout=30)) as connection:
+                connection.execute(
+                    "SELECT 1 FROM alembic_version"
+                )  # MLflow would retry for minutes
+            client = MlflowClient(uri, registry)
+            _relocate(database)
+    except (sqlite3.DatabaseError, DatabaseError, MlflowException) as error:
+        raise BridgecoreError(f"{database}: not a readable MLflow database ({error})") from error
     return client
+
+
+def _create(database: Path) -> None:
+    """MLflow's migrations survive neither a second process nor a kill, so they run on a draft."""
+    with atomic(database) as draft:
+        MlflowClient(f"{_SQLITE}{draft}").search_experiments()
+
+
+def _lock(database: Path) -> FileLock:
+    return FileLock(database.with_name(f"{DATABASE}.lock"), is_singleton=True)
+
+
+def exclusive(client: MlflowClient) -> AbstractContextManager[object]:
+    """Holds a project's own database against other sweeps, between a look and a change."""
+    folder = embedded_folder(client)
+    return _lock(folder / DATABASE) if folder else nullcontext()
 
 
 def embedded_folder(client: MlflowClient) -> Path | None:

@@ -2,6 +2,7 @@
 
 from itertools import cycle
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from bridgecore.evaluation.previews import png
@@ -40,7 +41,10 @@ def against_pairs(
             ]
             if points:
                 x, y, half = zip(*points, strict=True)
-                legend[method] = axes.errorbar(x, y, half, fmt="o-", color=f"C{number}", capsize=3)
+                ends = np.array(list(map(METRICS[metric].interval, y, half))).T
+                legend[method] = axes.errorbar(
+                    x, y, abs(ends - y), fmt="o-", color=f"C{number}", capsize=3
+                )
         for number, name in enumerate(RIVALS, len(methods)):
             levels = {
                 shares.index((cell.rho, cell.pairs)): cell.first.rivals[name][metric]

@@ -15,6 +15,7 @@ import ray
 
 from bridgecore.cores import usable_cores
 from bridgecore.errors import BridgecoreError
+from bridgecore.files import cache_home
 from bridgecore.settings import Range
 
 #: Cores that feed one GPU.
@@ -89,13 +90,13 @@ def joined(cluster: Cluster) -> Iterator[Pool]:
 def quiet_home(folder: Path) -> dict[str, str]:
     """The variables for a Ray head. Without this file in its home, it probes cloud metadata
     addresses, even with usage statistics off."""
-    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n", encoding="utf-8")
     return {"HOME": str(folder)}
 
 
 def kept_caches() -> dict[str, str]:
     """What workers must still find, under another home."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    caches = cache_home()
     return {
         "XDG_CACHE_HOME": str(caches),
         "HF_HOME": str(caches / "huggingface"),

@@ -1,20 +1,20 @@
 """Moves stores and run folders through Ray, for workers that share no disk with the driver."""
 
-import os
-import shutil
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import ray
 from filelock import FileLock
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from bridgecore.files import SCRATCH_PREFIX, atomic
+from bridgecore.data.store import open_store
+from bridgecore.errors import BridgecoreError
+from bridgecore.files import atomic, cache_home, plain_name
 from bridgecore.model import model
 from bridgecore.training.runs import CHECKPOINT, PLAN
 
@@ -28,6 +28,9 @@ _RUN = (PLAN, model.FILE, CHECKPOINT)
 class _Disk:
     """The driver's files."""
 
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[ExitStack, BinaryIO]] = {}
+
     def exists(self, path: Path) -> bool:
         return path.exists()
 
@@ -36,17 +39,13 @@ class _Disk:
             file.seek(offset)
             return file.read(CHUNK)
 
-    def append(self, draft: Path, data: bytes) -> None:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("ab") as file:
-            file.write(data)
-
-    def commit(self, draft: Path, folder: Path) -> None:
-        with atomic(folder / draft.name) as final:
-            draft.replace(final)
-
-    def discard(self, scratch: Path) -> None:
-        shutil.rmtree(scratch, ignore_errors=True)
+    def append(self, transfer: str, path: Path, data: bytes) -> None:
+        """No data ends a transfer, and puts its file in place."""
+        stack, file = self._open.pop(transfer, (ExitStack(), None))
+        with stack:
+            file = file or stack.enter_context(stack.enter_context(atomic(path)).open("wb"))
+            if file.write(data):
+                self._open[transfer] = stack.pop_all(), file
 
 
 class Depot:
@@ -74,11 +73,12 @@ class Depot:
             yield self._store(data, digest), folder, send
 
     def _store(self, data: Path, digest: str) -> Path:
-        caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-        copy = caches / "bridgecore" / "stores" / f"{digest}.h5"
+        copy = cache_home() / "bridgecore" / "stores" / f"{plain_name(digest, 'the hash')}.h5"
         copy.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(copy.parent / ".lock"):
-            if not copy.exists():
+            try:
+                open_store(copy)
+            except BridgecoreError:
                 self._fetch(data, copy)
             copy.touch()
             for other in copy.parent.glob("*.h5"):
@@ -92,14 +92,11 @@ class Depot:
                 file.write(chunk)
 
     def _send(self, local: Path, folder: Path) -> None:
-        draft = folder / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}" / local.name
-        try:
-            with local.open("rb") as file:
-                while chunk := file.read(CHUNK):
-                    self._call("append", draft, chunk)
-            self._call("commit", draft, folder)
-        finally:
-            self._call("discard", draft.parent)
+        transfer = uuid.uuid4().hex, folder / local.name
+        with local.open("rb") as file:
+            while chunk := file.read(CHUNK):
+                self._call("append", *transfer, chunk)
+        self._call("append", *transfer, b"")
 
     def _call(self, method: str, *arguments: object) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""A challenger becomes champion only by beating the current one on the same validation data."""
+"""A challenger becomes champion only by beating the controls and the champion in validation."""
 
 import tempfile
 from dataclasses import replace
@@ -10,17 +10,18 @@ import torch
 from mlflow import MlflowClient
 
 from bridgecore.data.domains import SIDES, Direction
-from bridgecore.data.prepare import fingerprints
+from bridgecore.data.holding_out import fingerprints
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Rows, Supervision, reveal
 from bridgecore.errors import BridgecoreError
 from bridgecore.estimates.estimate import HeldOut
 from bridgecore.evaluation.benchmark import check_fit
+from bridgecore.experiments.qualifying import qualifies
 from bridgecore.experiments.registry import champion, crown, fetch
 from bridgecore.model.model import Model
 from bridgecore.objectives.feed import Feed
-from bridgecore.training.runs import read_estimates, read_unseeing
+from bridgecore.training.runs import Checkpoint, read_unseeing
 from bridgecore.training.validation import Validator
 
 _VERDICT, _SEEN, _GUESSES = "bridgecore.verdict", "training-samples.npy", "held-out.npz"
@@ -36,8 +37,8 @@ def challenge(client: MlflowClient, name: str, version: int, store: Store, trial
     entry = client.get_model_version(name, str(version))
     if verdict := entry.tags.get(_VERDICT):
         return f"judged before: {verdict}"
-    prints = {side: np.array(fingerprints(store.samples[side])) for side in SIDES}
-    unseeing, fitted = read_unseeing(trial), read_estimates(trial).held_out
+    prints = {side: fingerprints(store.samples[side]) for side in SIDES}
+    unseeing, fitted = read_unseeing(trial), Checkpoint.read(trial).estimates.held_out
     challenger = unseeing or Model.open(trial)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -45,8 +46,14 @@ def challenge(client: MlflowClient, name: str, version: int, store: Store, trial
         if unseeing:  # an ensemble is judged as it was before it trained on the validation pairs
             unseeing.save(folder / "ours" / _UNSEEING)
         client.log_artifacts(str(entry.run_id), str(folder / "ours"))
-        wins, verdict = True, "it is the first champion"
-        if (holder := champion(client, name)) not in (None, version):
+        request, holder = challenger.lineage["request"], champion(client, name)
+        data = reveal(store, request["rho"], request["protocol"])
+        wins, found = qualifies(challenger, fitted, store, data)
+        verdict = f"it is the first champion: {found}"
+        if not wins:
+            place = f"does not replace version {holder}" if holder else "is not the champion"
+            verdict = f"it {place}: {found}; `rollback --to {version}` crowns it anyway"
+        elif holder not in (None, version):
             run, seen = str(client.get_model_version(name, str(holder)).run_id), np.empty(0, "S12")
             logged, guesses = {each.path for each in client.list_artifacts(run)}, {}
             if _SEEN in logged:
@@ -61,7 +68,7 @@ def challenge(client: MlflowClient, name: str, version: int, store: Store, trial
                 ]
             else:
                 models = [challenger, fetch(f"models:/{name}/{holder}")]
-            wins, found = _duel(models, [fitted, guesses], store, unseen)
+            wins, found = _duel(models, [fitted, guesses], store, _without_seen(data, unseen))
             verdict = f"it {'replaces' if wins else 'does not replace'} version {holder}: {found}"
     if wins and holder != version:
         crown(client, name, version)
@@ -100,11 +107,11 @@ def _duel(
     models: list[Model],
     held_out: list[dict[str, HeldOut]],
     store: Store,
-    unseen: dict[str, np.ndarray],
+    data: Supervision,
 ) -> tuple[bool, str]:
     challenger, holder = models
     ours, theirs = (model.translator.blueprint for model in (challenger, holder))
-    request, way = challenger.lineage["request"], holder.translator.directions[0]
+    way, scores = holder.translator.directions[0], []
     try:
         check_fit(holder, store)
         resized = (theirs.whole or theirs.task.kind == "mixed") and ours.windows != theirs.windows
@@ -118,7 +125,6 @@ def _duel(
             raise BridgecoreError("they do different jobs")
     except BridgecoreError as error:
         return False, f"the two cannot be compared, since {error}; `rollback --to` sets it by hand"
-    data, scores = _without_seen(reveal(store, request["rho"], request["protocol"]), unseen), []
     for translator, guesses in zip((m.translator for m in models), held_out, strict=True):
         codecs = {side: translator.codec(side) for side in data.task.domains}
         feed = Feed(data, codecs, ours.windows, flip=False)

@@ -1,5 +1,6 @@
 """Evaluates a run, or a sweep's trials, on the test split."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -20,12 +21,11 @@ from bridgecore.evaluation.previews import cases, preview
 from bridgecore.evaluation.rivals import PAIRS_ALONE
 from bridgecore.evaluation.vectors import columns, measure_band, measure_rivals, uses_unpaired
 from bridgecore.experiments import charts
-from bridgecore.experiments.results import RESULTS, VERSION, Outcome, Results, interval
+from bridgecore.experiments.results import FORMAT, RESULTS, Outcome, Results, interval
 from bridgecore.experiments.trials import MANIFEST, Manifest, Trial
-from bridgecore.files import atomic, existing, stamp, write_json
+from bridgecore.files import atomic, existing
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.model.model import Model
-from bridgecore.settings import describe
 from bridgecore.training.runs import PLAN, read_plan, read_progress
 
 #: How many of the best cases are shown, and of the worst.
@@ -41,14 +41,17 @@ def measure(
         runs = {trial.name: trial.folder(folder) for trial in manifest.trials}
     elif (folder / PLAN).exists():
         plan, name = read_plan(folder), folder.resolve().name
-        trials, runs = [Trial(name, plan.request)], {name: folder}
+        trials = [Trial(re.sub(r"[\\:]", "-", name) or "run", plan.request)]
+        runs = {trials[0].name: folder}
         manifest = Manifest(name, plan.data_path, plan.data_digest, trials, [], [])
     else:
         raise BridgecoreError(f"{folder}: holds neither a run nor a finished sweep")
-    data = data or folder / manifest.data_path
+    data, advice = data or folder / manifest.data_path, "--data names the store"
+    if not data.exists():
+        raise BridgecoreError(f"{data}: the store of {folder} is not there; {advice}")
     store = open_store(data)
     if store.digest != manifest.data_digest:
-        raise BridgecoreError(f"{data}: is not the data that {folder} was trained on")
+        raise BridgecoreError(f"{data}: is not the data that {folder} was trained on; {advice}")
     recipes = {name: read_plan(run).recipe for name, run in runs.items()}
     fusion = any(recipe.fuses for recipe in recipes.values())
     # The way back is mostly a means to an end, unless it leads to sonar or is a model's only way.
@@ -59,7 +62,7 @@ def measure(
         if own:
             parts.append(_measure(benchmark_for(store, fusion, way, metrics), manifest, own, out))
     results = replace(parts[0], reverse=parts[1] if parts[1:] else None)
-    write_json(out / RESULTS, stamp("results", VERSION) | {"results": describe(results)})
+    FORMAT.write(out / RESULTS, "results", results)
     return results
 
 
@@ -128,9 +131,11 @@ def _merits(benchmark: Benchmark, scores: Scores) -> np.ndarray:
 
 def _lead(gains: np.ndarray, benchmark: Benchmark) -> list[float]:
     """The mean gain, and its 95% half-width. Samples of one group do not count as independent."""
-    groups = np.arange(len(gains))
+    rows, gains = benchmark.rows[~np.isnan(gains)], gains[~np.isnan(gains)]
+    if not len(groups := np.arange(len(gains))):
+        return [0.0, 0.0]
     if (named := benchmark.store.groups.get(benchmark.direction.start)) is not None:
-        own = named[benchmark.rows]
+        own = named[rows]
         found = np.unique(np.where(own < 0, -1 - groups, own), return_inverse=True)[1]
         groups = found if found.max() else groups
     sums = np.bincount(groups, gains - gains.mean()) * (groups.max() + 1) / len(gains)
@@ -139,7 +144,8 @@ def _lead(gains: np.ndarray, benchmark: Benchmark) -> list[float]:
 
 
 def _extremes(merits: np.ndarray) -> np.ndarray:
-    order, count = np.argsort(-merits), min(EXTREMES, len(merits) // 2)
+    order = np.argsort(-merits)[: int((~np.isnan(merits)).sum())]
+    count = min(EXTREMES, len(order) // 2)
     return np.r_[order[:count], order[len(order) - count :]]
 
 

@@ -16,7 +16,18 @@ from bridgecore.experiments.serving import PARAMETERS
 from bridgecore.model.model import Model
 from bridgecore.settings import describe
 
-_NEEDS = ("mlflow", "imagecodecs", "numpy", "pillow", "safetensors", "torch")
+_NEEDS = (
+    "mlflow",
+    "filelock",
+    "imagecodecs",
+    "numpy",
+    "pillow",
+    "safetensors",
+    "scipy",
+    "tifffile",
+    "torch",
+    "tqdm",
+)
 _TYPES = {str: "string", int: "long", bool: "boolean"}
 #: Pixels a side of an example picture.
 EXAMPLE = 16
@@ -32,18 +43,21 @@ def package(file: Path, folder: Path) -> None:
     names = ("input", "guide") if "guide" in model.task.domains else (None,)
     inputs = Schema([TensorSpec(np.dtype(object), (-1,), name) for name in names])
     end, free = model.task.domains[way.end], model.task.kind == "image" and not plan.whole
-    shape = (-1, *((-1, -1) if free else end.size), *end.tail)
+    shape = [-1, *((-1, -1) if free else end.size), *end.tail]
+    if end.channels_first:
+        shape.insert(-2, shape.pop())
     parameters = [ParamSpec(key, _TYPES[type(value)], value) for key, value in PARAMETERS.items()]
     examples = []
     for side in model.task.inputs(way):  # blank, so that none of the user's data travels with it
         scaling = model.translator.codec(side).scaling
         size = [min(n, EXAMPLE) if free else n for n in scaling.domain.size]
-        examples.append(
-            scaling.write(torch.zeros(1, scaling.domain.channels, *size).to(scaling.scale))
-        )
+        if (domain := scaling.domain).half:  # an odd width has no halves
+            size[-1] |= int(free)
+        blank = scaling.write(torch.zeros(1, domain.channels, *size).to(scaling.scale))
+        examples.append(np.moveaxis(blank, -1, -3) if domain.channels_first else blank)
     description = Description(
         signature=ModelSignature(
-            inputs, Schema([TensorSpec(np.dtype(end.dtype), shape)]), ParamSchema(parameters)
+            inputs, Schema([TensorSpec(np.dtype(end.dtype), tuple(shape))]), ParamSchema(parameters)
         ),
         metadata={"domains": describe(model.task.domains), "lineage": model.lineage},
     )

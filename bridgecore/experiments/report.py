@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bridgecore.experiments import charts, verdicts
 from bridgecore.experiments.results import Cell, Results
 from bridgecore.files import atomic
-from bridgecore.metrics.catalogue import METRICS
+from bridgecore.metrics.catalogue import METRICS, Metric
 
 CHARTED = (
     "r2",
@@ -47,6 +47,7 @@ def write_report(evaluation: Path, page: Path) -> None:
     html = environment.get_template("report.html").render(
         whole=results,
         parts=[_part(part, evaluation) for part in results.directions],
+        stability=Metric("Stability", False, ""),
         no_better=verdicts.NO_BETTER,
         worse_draw=verdicts.WORSE_DRAW,
         misleading=verdicts.MISLEADING,

@@ -12,10 +12,11 @@ from typing import Any
 from scipy.special import stdtrit
 
 from bridgecore.experiments.trials import Trial, Winner
-from bridgecore.files import atomic, existing, read_json, write_json
-from bridgecore.settings import build, flatten
+from bridgecore.files import atomic, plain_name, write_json
+from bridgecore.settings import flatten
+from bridgecore.stamps import Format
 
-VERSION = 2
+FORMAT = Format("results", 3, 3)
 RESULTS = "results.json"
 OF_DRAWS = ("swd", "mmd2", "coverage", "band")
 
@@ -123,11 +124,12 @@ class Results:
         return [self, self.reverse] if self.reverse else [self]
 
     def picture(self, folder: Path, cell: Cell, kind: str) -> Path:
-        return folder / f"{cell.method}-rho{cell.rho:g}-{self.protocol['direction']}-{kind}.png"
+        name = f"{cell.method}-rho{cell.rho:g}-{self.protocol['direction']}-{kind}.png"
+        return folder / plain_name(name, "the picture")
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
-        return build(cls, read_json(existing(folder / RESULTS), "results", VERSION)["results"])
+        return FORMAT.read(folder / RESULTS, "results", cls)
 
     def cells(self) -> list[Cell]:
         """Where a grid was tried, each cell takes the variant with the best mean validation."""
@@ -160,5 +162,5 @@ def write_summary(results: Results, metrics: Path, plot: Path) -> None:
             rows += [(prefix + cell.method, cell.rho, cell.pairs, *item) for item in means.items()]
         summary |= {prefix + name: scores for name, scores in part.controls.items()}
     write_json(metrics, flatten(summary))
-    with atomic(plot) as draft, draft.open("w", newline="") as file:
+    with atomic(plot) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("method", "rho", "pairs", "metric", "value"), *rows])

@@ -1,7 +1,6 @@
 """A hyperparameter search: Optuna proposes, and ASHA stops the trials that fall behind."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -28,6 +27,7 @@ from bridgecore.experiments.trials import (
     trial_for,
 )
 from bridgecore.experiments.tuning import Config, Work
+from bridgecore.files import relative
 from bridgecore.settings import describe
 from bridgecore.training.runs import Request, read_progress
 
@@ -81,7 +81,7 @@ def run_search(
             best = _best(session, start.request.rho)
             say(f"the best at rho {best.request.rho:g} is {best.name}: {best.variant}")
             winners.append(best)
-    path = os.path.relpath(data.resolve(), out.resolve())
+    path = relative(data, out)
     manifest = Manifest(name, path, store.digest, winners, [], notes, session.tracker.parent)
     manifest.write(out)
     return manifest

@@ -1,6 +1,8 @@
 """The entry point through which MLflow opens and serves a registered model."""
 
 import base64
+import logging
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,13 +11,18 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from bridgecore.data.domains import Direction, Domain
-from bridgecore.data.pictures import fits_png, write_png
-from bridgecore.data.readers import read_sample
+from bridgecore.data.metadata import Picture
+from bridgecore.data.missing import with_gaps
+from bridgecore.data.pictures import is_tiff
+from bridgecore.data.writers import WRITERS, suffixes_for
 from bridgecore.errors import BridgecoreError, unknown
+from bridgecore.model.files import Job, for_file
+from bridgecore.model.inputs import Translation
 from bridgecore.model.model import Model
 
-#: 0 steps is the model's default. `reverse` is the Python interface's word for the direction.
+#: 0 and no text leave a choice to the model. `reverse` is Python's word for the direction.
 PARAMETERS = {"direction": "forward", "steps": 0, "seed": 0, "reverse": False}
+PARAMETERS |= {"size": "", "half": "", "channels": "", "fill": False, "allow_unlike": False}
 
 
 class _Pyfunc:
@@ -28,64 +35,81 @@ class _Pyfunc:
         except BridgecoreError as error:  # this code makes the server answer 400
             raise MlflowException.invalid_parameter_value(str(error)) from error
 
-    def _predict(
-        self, inputs: Any, direction: str, steps: int, seed: int, reverse: bool
-    ) -> np.ndarray:
+    def _predict(self, inputs: Any, direction: str, reverse: bool, **options: Any) -> np.ndarray:
         ways = {way.label: way for way in Direction}
         if direction not in ways:
             raise unknown("direction", direction, ways)
         way, domains = Direction.REVERSE if reverse else ways[direction], self.model.task.domains
-        given, guide = (
-            (inputs["input"], inputs["guide"]) if "guide" in domains else (inputs, np.empty(0))
-        )
-        outputs = self.model.translate(
-            _values(given, domains[way.start], "input"),
-            guide=_values(guide, domains["guide"], "guide") if np.size(guide) else None,
-            steps=int(steps) or None,
-            seed=int(seed),
-            reverse=way is Direction.REVERSE,
-        )
-        return np.array(list(map(encoded, outputs)), object) if _is_text(given) else outputs
+        options = {key: value for key, value in options.items() if value}
+        options["reverse"] = way is Direction.REVERSE
+        given = {way.start: inputs["input"] if "guide" in domains else inputs}
+        if "guide" in domains and np.size(inputs["guide"]):
+            given["guide"] = inputs["guide"]
+        parts = {s: v if _is_text(v) else _numbers(v, domains[s], s) for s, v in given.items()}
+        if not any(map(_is_text, given.values())):
+            return self.model.translate(parts[way.start], guide=parts.get("guide"), **options)
+        with tempfile.TemporaryDirectory() as scratch:
+            paths = {side: _saved(part, Path(scratch) / side) for side, part in parts.items()}
+            try:
+                job = Job(
+                    self.model, Translation.of(**options), paths[way.start], paths.get("guide")
+                )
+                answers = [
+                    encoded(for_file(job, made[""], suffix), suffix)
+                    for row, made in job.pictures()
+                    for suffix in suffixes_for(made[""].values, job.is_tiff(row))[:1]
+                ]
+            except BridgecoreError as error:
+                raise BridgecoreError(str(error).replace(scratch + os.sep, "")) from error
+        for note in job.notes:
+            logging.getLogger(__name__).warning(note.replace(scratch + os.sep, ""))
+        return np.array(answers, object)
 
 
 def _is_text(values: np.ndarray) -> bool:
     return values.ndim == 1 and len(values) > 0 and isinstance(values[0], str)
 
 
-def _values(values: np.ndarray, domain: Domain, name: str) -> np.ndarray:
-    """JSON has no types. Numbers take the domain's, but only if that changes none of them."""
+def _numbers(values: np.ndarray, domain: Domain, name: str) -> np.ndarray:
+    """JSON has no types. Numbers take the domain's, but only if that changes none of them. A null
+    is a missing value."""
     try:
-        if _is_text(values):
-            batch = np.stack(list(map(_decoded, values)))
-            return batch[..., None] if batch.ndim in (1, 3) else batch
         numbers = values.astype(np.float64) if values.dtype.kind in "OUS" else values
-    except (BridgecoreError, TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise BridgecoreError(f"the {name} is not a regular array of {domain} ({error})") from error
     if numbers is values or domain.kind == "vector" or np.dtype(domain.dtype).kind == "f":
         return numbers
     with np.errstate(invalid="ignore"):
-        typed = numbers.astype(domain.dtype)
-    if (typed != numbers).any():
+        typed, gaps = numbers.astype(domain.dtype), np.isnan(numbers)
+    if (changed := (typed != numbers) & ~gaps).any():
         raise BridgecoreError(
-            f"the {name} holds {numbers[typed != numbers][0]:g}, which is no {domain.dtype}"
+            f"the {name} holds {numbers[changed][0]:g}, which is no {domain.dtype}"
         )
-    return typed
+    return with_gaps(typed, gaps) if gaps.any() else typed
 
 
-def _decoded(text: str) -> np.ndarray:
-    data = base64.b64decode(text)
+def _saved(samples: np.ndarray, folder: Path) -> Path:
+    """As files, so that they are read just as the command reads them."""
+    folder.mkdir()
+    for at, sample in enumerate(samples):
+        if not _is_text(samples):
+            np.save(folder / f"{at}.npy", np.ma.getdata(sample))
+            continue
+        try:
+            data = base64.b64decode(sample)
+        except (TypeError, ValueError) as error:
+            raise BridgecoreError(f"the {folder.name}'s sample {at} is not base64") from error
+        suffix = ".npy" if data.startswith(b"\x93NUMPY") else ".tif" if is_tiff(data) else ".png"
+        (folder / f"{at}{suffix}").write_bytes(data)
+    return folder
+
+
+def encoded(sample: Picture | np.ndarray, suffix: str = "") -> str:
+    """A file, as base64. By default it is a PNG where the sample fits one, and otherwise a .npy."""
+    picture = sample if isinstance(sample, Picture) else Picture(sample)
+    suffix = suffix or suffixes_for(picture.values)[0]
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / ("sample.npy" if data.startswith(b"\x93NUMPY") else "sample")
-        path.write_bytes(data)
-        return read_sample(path)
-
-
-def encoded(sample: np.ndarray) -> str:
-    """As base64: a PNG where the sample fits one, and otherwise a .npy file."""
-    png = fits_png(sample)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / ("sample.png" if png else "sample.npy")
-        (write_png if png else np.save)(path, sample)
+        WRITERS[suffix](path := Path(folder) / f"sample{suffix}", picture)
         return base64.b64encode(path.read_bytes()).decode()
 
 

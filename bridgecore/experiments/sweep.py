@@ -1,26 +1,26 @@
 """A sweep from end to end: plan the trials, run them, log them, register the winners."""
 
 import math
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ray import tune
 
 from bridgecore.data.store import Store, open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.errors import BridgecoreError
+from bridgecore.experiments.backend import exclusive
 from bridgecore.experiments.cluster import Cluster, Pool, joined
 from bridgecore.experiments.gate import challenge
 from bridgecore.experiments.registry import CHALLENGER, alias_for, check_name, register
 from bridgecore.experiments.tracking import Tracker
 from bridgecore.experiments.trials import Manifest, Sweep, Trial, Winner, plan_trials
 from bridgecore.experiments.tuning import Config, Listener, Work, run_trials
-from bridgecore.files import locked
-from bridgecore.training.runs import CHECKPOINT, read_plan, read_progress, relink
+from bridgecore.files import locked, relative
+from bridgecore.training.runs import CHECKPOINT, PLAN, read_plan, read_progress, relink
 
 Say = Callable[[str], None]
 LOCAL = Cluster()
@@ -84,12 +84,13 @@ def run_sweep(
     trials, notes = plan_trials(sweep.requests(), store)
     for note in notes:
         say(note)
-    with train_trials(trials, data, out, name, say, cluster) as session:
+    with train_trials(trials, store, out, name, say, cluster) as session:
         finished = [trial for trial in trials if trial.name not in session.errors]
         session.tracker.outbox.flush()
-        winners = _register(finished, name, session)
+        with exclusive(session.tracker.client):
+            winners = _register(finished, name, session)
     notes += [f"failed: {trial}: {error}" for trial, error in session.errors.items()]
-    path = os.path.relpath(data.resolve(), out.resolve())
+    path = relative(data, out)
     manifest = Manifest(name, path, store.digest, finished, winners, notes, session.tracker.parent)
     manifest.write(out)
     for winner in winners:
@@ -100,10 +101,9 @@ def run_sweep(
 
 @contextmanager
 def train_trials(
-    trials: list[Trial], data: Path, out: Path, name: str, say: Say, cluster: Cluster = LOCAL
+    trials: list[Trial], store: Store, out: Path, name: str, say: Say, cluster: Cluster = LOCAL
 ) -> Iterator[Session]:
     """Run and log the trials. Their MLflow run stays open within the block."""
-    store = open_store(data)
     with opened(name, store, out, "sweep", sorted(t.name for t in trials), say) as session:
         for trial in trials:
             folder = trial.folder(out)
@@ -111,7 +111,8 @@ def train_trials(
                 session.tracker.begin(trial)
                 session.end(trial, None)
         if pending := [trial for trial in trials if trial.name not in session.ended]:
-            work = Work(data.resolve(), store.digest, out.resolve(), lambda c: pending[c["index"]])
+            data = cast(Path, store.path).resolve()
+            work = Work(data, store.digest, out.resolve(), lambda c: pending[c["index"]])
             with joined(cluster) as pool:
                 session.run(
                     pool, work, len(pending), {"index": tune.grid_search(range(len(pending)))}
@@ -127,7 +128,8 @@ def prune(manifest: Manifest, out: Path) -> None:
     """Delete the trials of earlier sweeps in this folder."""
     current = {trial.folder(out) for trial in manifest.trials}
     for folder in set((out / "trials").iterdir()) - current:
-        shutil.rmtree(folder)
+        if (folder / PLAN).exists():
+            shutil.rmtree(folder)
 
 
 def _register(trials: list[Trial], name: str, session: Session) -> list[Winner]:

@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 
 from bridgecore.errors import BridgecoreError
-from bridgecore.experiments.backend import ARTIFACTS, Outbox, connect, embedded_folder
+from bridgecore.experiments.backend import ARTIFACTS, Outbox, connect, embedded_folder, exclusive
 from bridgecore.experiments.trials import Trial, code_digest, digest
 from bridgecore.settings import describe, flatten
 from bridgecore.training.runs import PLAN, read_plan
@@ -108,14 +108,15 @@ class Tracker:
         self.outbox.post(send)
 
     def _start(self, name: str, kind: str, key: str) -> None:
-        if (found := self.client.get_experiment_by_name(name)) is None:
-            root = embedded_folder(self.client)
-            location = (root / ARTIFACTS / name).as_uri() if root else None
-            self.experiment = str(self.client.create_experiment(name, location))
-        elif found.lifecycle_stage != "active":
-            raise BridgecoreError(f"the experiment '{name}' was deleted; pick another name")
-        else:
-            self.experiment = str(found.experiment_id)
+        with exclusive(self.client):
+            if (found := self.client.get_experiment_by_name(name)) is None:
+                root = embedded_folder(self.client)
+                location = (root / ARTIFACTS / name).as_uri() if root else None
+                self.experiment = str(self.client.create_experiment(name, location))
+            elif found.lifecycle_stage != "active":
+                raise BridgecoreError(f"the experiment '{name}' was deleted; pick another name")
+            else:
+                self.experiment = str(found.experiment_id)
         self._close_strays()
         self.parent = self._open(kind, key, {}).info.run_id
 
@@ -136,7 +137,7 @@ def _commit() -> dict[str, str]:
     """The commit of the project in which the sweep runs, if it is one."""
     try:
         command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        text = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+        text = subprocess.run(command, capture_output=True, check=True).stdout.decode().strip()
     except (OSError, subprocess.CalledProcessError):
         return {}
     commit, _, dirty = text.partition("-")

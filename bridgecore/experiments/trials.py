@@ -13,12 +13,13 @@ from typing import Annotated, Any
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Protocol, reveal
 from bridgecore.errors import BridgecoreError
-from bridgecore.files import read_json, stamp, write_json
+from bridgecore.files import plain_name
 from bridgecore.recipes import NeedsPairsError, resolve
 from bridgecore.settings import Count, Range, Seed, Share, build, describe, flatten, seconds
+from bridgecore.stamps import Format
 from bridgecore.training.runs import Request
 
-VERSION = 1
+FORMAT = Format("sweep", 2, 2)
 MANIFEST = "sweep.json"
 MOST_TRIALS = 10_000
 
@@ -141,6 +142,9 @@ class Trial:
     request: Request
     variant: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        plain_name(self.name, "the trial")
+
     def folder(self, sweep: Path) -> Path:
         return sweep / "trials" / self.name
 
@@ -173,14 +177,14 @@ class Manifest:
         """The folder of the best trial at the largest ρ."""
         if not self.winners:
             raise BridgecoreError(f"{folder}: this sweep has no winner; name one of its trials")
-        return folder / "trials" / self.winners[-1].trial
+        return folder / "trials" / plain_name(self.winners[-1].trial, f"{folder}: the winner")
 
     def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, stamp("sweep", VERSION) | {"sweep": describe(self)})
+        FORMAT.write(folder / MANIFEST, "sweep", self)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
-        return build(cls, read_json(folder / MANIFEST, "sweep", VERSION)["sweep"])
+        return FORMAT.read(folder / MANIFEST, "sweep", cls)
 
 
 def plan_trials(

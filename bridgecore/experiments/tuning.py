@@ -1,5 +1,6 @@
 """Runs trials on Ray Tune. Each is an ordinary run folder, which resumes by itself."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -74,7 +75,7 @@ def run_trials(pool: Pool, listener: Listener, count: int, space: Config, **sear
     trainable = tune.with_parameters(
         _train,
         work=listener.work,
-        threads=int(resources["cpu"]),
+        resources=resources,
         depot=None if pool.local else Depot(),
     )
     with warnings.catch_warnings():
@@ -92,8 +93,15 @@ def run_trials(pool: Pool, listener: Listener, count: int, space: Config, **sear
         ).fit()
 
 
-def _train(config: Config, work: Work, threads: int, depot: Depot | None) -> None:
-    torch.set_num_threads(threads)
+def confine(resources: dict[str, float]) -> None:
+    """Hold a worker to its share. Ray leaves every GPU visible to one that asked for none."""
+    torch.set_num_threads(int(resources["cpu"]))
+    if not resources["gpu"]:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
+def _train(config: Config, work: Work, resources: dict[str, float], depot: Depot | None) -> None:
+    confine(resources)
     trial, reported, sent = work.trial(config), time.monotonic(), 0.0
     run = trial.folder(work.out)
     in_place = nullcontext((work.data, run, lambda: None))

@@ -1,5 +1,6 @@
 """Each metric's name, direction and protocol. A number is never shown without its protocol."""
 
+import math
 from typing import NamedTuple
 
 
@@ -10,6 +11,21 @@ class Metric(NamedTuple):
     digits: str = ".4f"
     #: For a metric whose best value is at neither end.
     ideal: float | None = None
+    range: tuple[float, float] = (0.0, math.inf)
+
+    def interval(self, mean: float, half: float) -> tuple[float, float]:
+        """Within the values that it can take."""
+        least, most = self.range
+        return min(max(mean - half, least), mean), max(min(mean + half, most), mean)
+
+    def spread(self, mean: float, half: float | None, digits: str = "") -> str:
+        """How an interval is shown beside its mean."""
+        if half is None:
+            return ""
+        low, high = self.interval(mean, half)
+        if (low, high) == (mean - half, mean + half):
+            return f"±{half:.2g}"
+        return f"[{low:{digits or self.digits}}, {high:{digits or self.digits}}]"
 
     @property
     def arrow(self) -> str:
@@ -49,9 +65,17 @@ METRICS = {
     "ei": Metric("EI", True, f"mean Sobel magnitude; {_NOISY}", ".1f"),
     "sf": Metric("SF", True, f"root of the mean squared steps across and down; {_NOISY}", ".2f"),
     "psnr": Metric(
-        "PSNR", True, "dB over all channels, per picture, then averaged; at most 100", ".2f"
+        "PSNR",
+        True,
+        "dB over all channels, per picture, then averaged; at most 100, and 20 above the median;"
+        " the error on blank truths is shared among the others",
+        ".2f",
     ),
-    "ssim": Metric("SSIM", True, "Gaussian window of 11, per channel and picture, then averaged"),
+    "ssim": Metric(
+        "SSIM",
+        True,
+        "Gaussian window of 11, per channel and picture, then averaged; blank truths are left out",
+    ),
     "lpips": Metric(
         "LPIPS", False, "version 0.1 on VGG-16, per picture at its own size, then averaged"
     ),
@@ -81,6 +105,13 @@ METRICS = {
         " samples and the truths of the other, both ways round",
         ".3f",
         0.5,
+    ),
+    "copies": Metric(
+        "Copies",
+        False,
+        "the share of outputs that equal a truth; 1-NNA and the distances cannot tell"
+        " copying from drawing",
+        ".3f",
     ),
     "l1": Metric("L1", False, "mean absolute error; for pictures, as a share of the peak"),
     "r2": Metric(
@@ -126,4 +157,18 @@ METRICS = {
     "cycle_share": Metric(
         "Cycle share", False, "cycle MSE over that of independent sources", ".3f"
     ),
+}
+#: Those that are not simply never negative.
+_RANGES = {
+    (0.0, 1.0): "qabf histogram iou nna copies foscttm top1 coverage accuracy",
+    (-1.0, 1.0): "cc ssim",
+    (-2.0, 2.0): "scd mmd2",
+    (0.0, 8.0): "en",
+    (-math.inf, 1.0): "r2",
+    (-math.inf, 100.0): "psnr psnr_ab",
+}
+METRICS |= {
+    name: METRICS[name]._replace(range=ends)
+    for ends, names in _RANGES.items()
+    for name in names.split()
 }

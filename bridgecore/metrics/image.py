@@ -4,17 +4,34 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bridgecore.metrics.errors import mse
 from bridgecore.pixels import blur
 
 #: Equal pictures have no finite PSNR, and JSON has no infinity.
 HIGHEST_PSNR = 100.0
+ABOVE_MEDIAN = 20.0
+#: A truth whose deviation is below this share of the peak is blank.
+BLANK = 1e-3
 WINDOW = 11
 PATCH = 7
 
 
-def psnr(outputs: Tensor, truths: Tensor) -> Tensor:
-    return (-10 * mse(outputs, truths).log10()).clamp(max=HIGHEST_PSNR)
+def psnr(errors: Tensor, blank: Tensor) -> Tensor:
+    """From each picture's mean squared error, or NaN if it has no value to score.
+
+    Any tool may get a `blank` truth exactly right, and its decibels would swamp the mean. So it has
+    none, and its error is shared among the others. No picture counts for far more than the median.
+    """
+    own = ~errors.isnan() & ~blank
+    if own.any():
+        count, shared = int((~errors.isnan()).sum()), errors[blank].nansum()
+        errors = ((errors * own.sum() + shared) / count).where(own, torch.nan)
+    decibels = (-10 * errors.log10()).clamp(max=HIGHEST_PSNR)
+    return decibels.minimum(decibels.nanmedian() + ABOVE_MEDIAN)
+
+
+def is_blank(truths: Tensor) -> Tensor:
+    spread = (truths - truths.nanmean((2, 3), keepdim=True)).square().nanmean((1, 2, 3))
+    return spread < BLANK**2
 
 
 def gaussian(size: int, deviation: float) -> list[float]:
@@ -25,16 +42,24 @@ def gaussian(size: int, deviation: float) -> list[float]:
 def ssim(outputs: Tensor, truths: Tensor) -> Tensor:
     """Wang et al. (2004): an 11-pixel Gaussian window of deviation 1.5, inside the picture.
 
-    The window shrinks to fit smaller pictures.
+    The window shrinks to fit smaller pictures. Where either is NaN, neither counts.
     """
     size = min(WINDOW, (min(truths.shape[2:]) - 1) // 2 * 2 + 1)
     taps = gaussian(size, 1.5)
-    x, y = blur(outputs, taps), blur(truths, taps)
-    squares, product = x**2 + y**2, x * y
-    variances = blur(outputs**2 + truths**2, taps) - squares
-    covariance = blur(outputs * truths, taps) - product
-    brightness = (2 * product + 0.01**2) / (squares + 0.01**2)
-    return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
+    known, cover = ~(outputs + truths).isnan(), torch.ones(())
+    # Around their own level, since squares of values far from 0 would lose the variance.
+    level = truths.nanmean((2, 3), keepdim=True)
+    outputs, truths = outputs - level, truths - level
+    if not known.all():
+        outputs, truths = outputs.where(known, 0), truths.where(known, 0)
+        inside = slice(size // 2, -(size // 2) or None)
+        cover = blur(known.to(truths), taps).where(known[..., inside, inside], torch.nan)
+    x, y = blur(outputs, taps) / cover, blur(truths, taps) / cover
+    variances = blur(outputs**2 + truths**2, taps) / cover - x**2 - y**2
+    covariance = blur(outputs * truths, taps) / cover - x * y
+    x, y = x + level, y + level
+    brightness = (2 * x * y + 0.01**2) / (x**2 + y**2 + 0.01**2)
+    return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).nanmean(1)
 
 
 def patches(pictures: Tensor, count: int, generator: torch.Generator) -> Tensor:

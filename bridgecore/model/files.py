@@ -1,212 +1,235 @@
 """Translates files: a folder into a folder, a `.npy` into a `.npy`, one picture into one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 from tqdm import tqdm
 
-from bridgecore.data.deep import write_tiff
-from bridgecore.data.domains import Direction, Domain, Half, cast, conform
+from bridgecore.data.domains import cast
+from bridgecore.data.metadata import Area, Metadata, Picture
+from bridgecore.data.missing import coded, stacked, with_gaps
+from bridgecore.data.names import KNOWN, fold, list_files, stem
 from bridgecore.data.pairing import partners
-from bridgecore.data.pictures import SUFFIXES, TIFFS, fits_png, write_png
-from bridgecore.data.readers import Collection, fold, open_collection, refuse_problems, stem
-from bridgecore.data.shapes import write_binvox, write_obj
+from bridgecore.data.pictures import SUFFIXES, TIFFS
+from bridgecore.data.readers import Collection, open_collection, refuse_problems
+from bridgecore.data.resizing import holes
+from bridgecore.data.writers import WRITERS, files_for, suffixes_for
 from bridgecore.errors import BridgecoreError
-from bridgecore.files import atomic, atomic_folder
+from bridgecore.files import atomic_folder
+from bridgecore.model.inputs import Screen, Translation
 from bridgecore.model.model import Model
-from bridgecore.settings import Count, Seed, Steps, convert
+from bridgecore.outputs import Outputs
 
 SUMMARIES = ("mean", "uncertainty")
-Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
-@dataclass(frozen=True)
-class Sampling:
-    steps: Steps | None = None
-    seed: Seed = 0
-    reverse: bool = False
-    samples: Count | None = None
+class Job:
+    """The translation of a user's files, which are checked before any is translated."""
+
+    def __init__(self, model: Model, asked: Translation, source: Path, guide: Path | None) -> None:
+        model.check_guide(asked.direction, guide is not None)
+        self.model, self.asked = model, asked
+        self.sides = model.task.inputs(asked.direction)
+        self.inputs = [
+            open_collection(path, model.intake(side, asked))
+            for side, path in zip(self.sides, (source, guide), strict=False)
+            if path
+        ]
+        self.source, self.notes = self.inputs[0], list[str]()
+
+    def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Rows, their sources, and their outputs with every gap predicted."""
+        source, asked = self.source, self.asked
+        matched = [partners(source, guide) for guide in self.inputs[1:]]
+        source.metadata = {} if len(source) == 1 else None
+        read = list(source.read()) if len(source) == 1 else None
+        for at, rows in enumerate([None, *matched]):
+            self._screen(
+                at, iter(read) if read is not None and not at else self.inputs[at].read(rows)
+            )
+        source.metadata = source.metadata or {}
+        with tqdm(desc="translating", total=len(source), leave=False, disable=None, delay=1) as bar:
+            for rows, batch in read or source.read():
+                guides = [
+                    [self.model.checked(part, "guide") for _, part in guide.read(own[rows])]
+                    for guide, own in zip(self.inputs[1:], matched, strict=True)
+                ]
+                try:
+                    inputs = [batch, *(stacked([s for part in g for s in part]) for g in guides)]
+                    made = self.model.run(
+                        inputs, asked.direction, asked.steps, asked.seed, asked.samples
+                    )
+                except (BridgecoreError, ValueError) as error:
+                    raise BridgecoreError(f"{_where(source, rows)}: {error}") from error
+                yield rows, batch, made
+                bar.update(len(rows))
+        refuse_problems(*self.inputs)  # files may have changed meanwhile
+
+    def pictures(self) -> Iterator[tuple[int, dict[str, Picture]]]:
+        """Per row, its outputs by the ending of their names."""
+        for rows, sources, outputs in self.batches():
+            for at, row in enumerate(rows.tolist()):
+                made = {"": outputs[at]}
+                if self.asked.samples:
+                    labels = [*range(self.asked.samples), *SUMMARIES]
+                    results = zip(labels, [*outputs[at], *summarised(outputs[at])], strict=True)
+                    made = {f"_{label}": output for label, output in results}
+                found = (self.source.metadata or {}).pop(row, None)
+                yield (
+                    row,
+                    {
+                        k: self._dressed(v, sources[at : at + 1], row, found)
+                        for k, v in made.items()
+                    },
+                )
+
+    def is_tiff(self, row: int) -> bool:
+        return self.source.file(row).suffix.lower() in TIFFS
+
+    def _dressed(
+        self, output: np.ndarray, source: np.ndarray, row: int, found: tuple[Metadata, Area] | None
+    ) -> Picture:
+        """With its input's metadata, and missing where its input is."""
+        if self.model.task.kind != "image":
+            return Picture(output)
+        metadata = found[0].following(found[1], output) if found else Metadata()
+        codec = self.model.translator.codec(self.asked.direction.end)
+        code = next(iter(codec.scaling.nodata), None)
+        if not self.asked.fill and (gaps := holes(source, output.shape[:2])[0]).any():
+            if output.dtype.kind == "f" or (code is None and self.is_tiff(row)):
+                code = _spare(output.dtype, codec.familiarity.ends) if code is None else code
+                # Only a TIFF can say which value stands for a gap.
+                code = code if self.is_tiff(row) else np.nan
+            if code is not None:
+                output = coded(
+                    with_gaps(output, gaps if output.ndim == 2 else gaps[..., None]), code
+                )
+        return Picture(output, replace(metadata, nodata=code))
+
+    def _screen(self, at: int, batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> None:
+        collection, side = self.inputs[at], self.sides[at]
+        screen = Screen(self.model.translator.codec(side), collection.label)
+        domain, usual = self.model.task.domains[side], True
+        for rows, batch in batches:
+            try:
+                screen.add(rows, self.model.checked(batch, side))
+            except BridgecoreError as error:
+                raise BridgecoreError(f"{_where(collection, rows)}: {error}") from error
+            sizes = collection.original_sizes(rows) if domain.kind == "image" else np.empty(0)
+            usual &= not domain.resized or bool((sizes == domain.size).all())
+        refuse_problems(collection)
+        self.notes += filter(None, [screen.verdict(self.asked.allow_unlike)])
+        if not (usual or at or self.asked.size or self.asked.own_size):
+            size = f"{domain.size[0]}²"
+            self.notes.append(
+                f"inputs were {'' if domain.whole else 'cropped and '}resized to {size}, as in"
+                " training; --size none keeps their size"
+                if domain.square
+                else f"it was trained on pictures of {size}; --size {domain.size[0]} makes them so"
+            )
 
 
 def translate_files(
-    model: Model,
-    source: Path,
-    out: Path,
-    sampling: Sampling,
-    guide: Path | None = None,
-    size: int | None = None,
-    shapes: str | None = None,
-    half: str | None = None,
-    say: Callable[[str], None] = print,
-) -> int:
-    """Write all outputs or none, and return how many inputs there were.
-
-    `shapes` is the format of voxel grids: `npy`, `binvox` or `obj`. `half` is `left`, `right` or
-    `none`. By default, a file shaped like side-by-side training files is halved as they were.
-    """
-    direction = Direction.REVERSE if sampling.reverse else Direction.FORWARD
-    model.check_guide(direction, guide is not None)
-    start, end = (model.task.domains[side] for side in direction.value)
-    if shapes and end.kind != "voxels":
+    job: Job, out: Path, shapes: str | None = None, overwrite: bool = False
+) -> None:
+    """Write all outputs or none. `shapes` is the format of voxels: `npy`, `binvox` or `obj`."""
+    source, asked, suffix, own = job.source, job.asked, out.suffix.lower(), Outputs(overwrite)
+    if shapes and (end := job.model.task.domains[asked.direction.end]).kind != "voxels":
         raise BridgecoreError(f"--format is for voxels, but this model writes {end}")
-    if shapes and out.suffix.lower() in set(_WRITERS) - {f".{shapes}"}:
+    if shapes and suffix in set(WRITERS) - {f".{shapes}"}:
         raise BridgecoreError(f"{out}: its suffix contradicts --format {shapes}")
-    inputs = [open_collection(source, size, views=start.kind == "views", depth=start.depth)]
-    inputs[0].whole, inputs[0].half, inputs[0].joined = start.whole, start.half, start.joined
-    if half:
-        inputs[0].half, inputs[0].joined = (
-            convert(Half | None, half.replace("none", "null"), "half"),
-            0,
-        )
-    inputs += [open_collection(guide, size)] if guide else []
-    for each in inputs:
+    for each in job.inputs:
         if out.resolve().is_relative_to(each.path.resolve()):
             raise BridgecoreError(f"{out}: would write into the input {each.path}")
-    first, batches = inputs[0], _outputs(model, direction, inputs, sampling)
-    suffix = out.suffix.lower()
-    one_file = suffix in SUFFIXES | set(_WRITERS) and not out.is_dir()
-    one_file &= not source.is_dir() or (len(first) == 1 and start.kind == "views")
-    if first.array is not None and (suffix == ".npy" or not shapes):
+    one_file = suffix in SUFFIXES | set(WRITERS) and not out.is_dir()
+    one_file &= not source.path.is_dir() or (len(source) == 1 and source.intake.views)
+    if source.array is not None and (suffix == ".npy" or not shapes):
         names = [out, *(out.with_stem(f"{out.stem}_{name}") for name in SUMMARIES)]
-        _write_arrays(names if sampling.samples else names[:1], inputs, batches)
-    elif one_file and sampling.samples is None and len(first) == 1:
-        ((_, outputs),) = batches
-        fitting = _suffixes(outputs[0])
-        if suffix not in fitting:
-            raise BridgecoreError(f"{out}: name this output {out.stem}{fitting[0]}")
-        with atomic(out) as draft:
-            _WRITERS[suffix](draft, outputs[0])
+        _write_arrays(job, names if asked.samples else names[:1], own)
+    elif one_file and asked.samples is None and len(source) == 1:
+        with own.file(out) as draft:
+            ((_, made),) = job.pictures()
+            if suffix not in (fitting := suffixes_for(made[""].values)):
+                raise BridgecoreError(f"{out}: name this output {out.stem}{fitting[0]}")
+            WRITERS[suffix](draft, for_file(job, made[""], suffix))
     elif one_file:
         raise BridgecoreError(f"{out}: several samples need a folder")
     else:
-        _write_folder(out, inputs, batches, sampling.samples is not None, shapes)
-    if start.resized and not size and first.sample(0).shape[1:3] != start.size:
-        side = start.size[0]
-        say(f"note: it was trained on pictures resized to {side}²; --size {side} does that")
-    return len(first)
-
-
-def _outputs(
-    model: Model, direction: Direction, inputs: list[Collection], sampling: Sampling
-) -> Batches:
-    source, *guides = inputs
-    guide_rows = [partners(source, guide) for guide in guides]
-    if source.array is None and len(source) > 1:  # reading is cheap beside translating
-        for collection, rows in zip(inputs, (None, *guide_rows), strict=True):
-            for _ in collection.read(rows):
-                pass
-        refuse_problems(*inputs)
-    sides = [model.task.domains[side] for side in model.task.inputs(direction)]
-    with tqdm(desc="translating", total=len(source), leave=False, disable=None, delay=1) as bar:
-        for rows, batch in source.read():
-            parts = [
-                [part for _, part in guide.read(matched[rows])]
-                for guide, matched in zip(guides, guide_rows, strict=True)
-            ]
-            if any(each.problems for each in inputs):
-                continue
-            try:
-                hints = [np.concatenate([conform(p, sides[1]) for p in each]) for each in parts]
-                given = batch[..., None] if batch.ndim in (1, 3) else batch
-                outputs = model.translate(
-                    given, guide=hints[0] if hints else None, **vars(sampling)
-                )
-            except (BridgecoreError, ValueError) as error:
-                where = source.label(rows[0]) if source.array is None else source.path
-                raise BridgecoreError(f"{where}: {error}") from error
-            yield rows, outputs
-            bar.update(len(rows))
-    refuse_problems(*inputs)
+        _write_folder(job, out, shapes, own)
 
 
 def summarised(draws: np.ndarray) -> list[np.ndarray]:
     """One sample's mean over its draws, and their standard deviation, in the draws' units."""
-    working = np.result_type(draws.dtype, np.float32)
+    working = np.float32 if draws.dtype.itemsize <= 2 else np.float64
     mean = draws.mean(0, dtype=working)
     deviation = np.sqrt(sum(np.square(draw - mean) for draw in draws) / max(len(draws) - 1, 1))
     dtype = draws.dtype.name
     return [cast(mean, dtype), cast(deviation, "float32" if dtype == "bool" else dtype)]
 
 
-def _write_arrays(paths: list[Path], inputs: list[Collection], batches: Batches) -> None:
+def _spare(dtype: np.dtype, seen: Tensor) -> float:
+    """A value to stand for gaps: an end of the type that training did not see, if there is one."""
+    if dtype.kind == "f":
+        return np.nan
+    limits = np.iinfo(dtype)
+    return limits.max if seen.min() <= limits.min and seen.max() < limits.max else limits.min
+
+
+def _where(collection: Collection, rows: np.ndarray) -> object:
+    return collection.label(rows[0]) if collection.array is None else collection.path
+
+
+def for_file(job: Job, picture: Picture, suffix: str) -> Picture:
+    if suffix != ".npy":
+        return picture
+    return Picture(job.model.laid_out(picture.values, job.asked.direction))
+
+
+def _write_arrays(job: Job, paths: list[Path], own: Outputs) -> None:
     """The outputs go to the first path, and their summaries to any others."""
     if paths[0].suffix.lower() != ".npy":
         raise BridgecoreError(f"{paths[0]}: a .npy input needs a .npy output")
     for path in paths:
-        if path.resolve() in {each.path.resolve() for each in inputs}:
+        if path.resolve() in {each.path.resolve() for each in job.inputs}:
             raise BridgecoreError(f"{path}: would overwrite an input")
+    model, asked = job.model, job.asked
     with ExitStack() as stack:
-        files = [stack.enter_context(stack.enter_context(atomic(p)).open("wb")) for p in paths]
-        for _, outputs in batches:
+        files = [stack.enter_context(stack.enter_context(own.file(p)).open("wb")) for p in paths]
+        for _, sources, outputs in job.batches():
             extras = summarised(outputs.swapaxes(0, 1)) if files[1:] else []
-            for file, values in zip(
-                files, map(np.ascontiguousarray, (outputs, *extras)), strict=True
-            ):
+            for file, made in zip(files, (outputs, *extras), strict=True):
+                made = made if asked.fill else model.with_holes(made, sources, asked.direction)
+                values = np.ascontiguousarray(model.laid_out(made, asked.direction))
                 if not file.tell():
                     header = np.lib.format.header_data_from_array_1_0(values)
-                    shape = (len(inputs[0]), *values.shape[1:])
+                    shape = (len(job.source), *values.shape[1:])
                     np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
                 file.write(values.data)
 
 
-def _write_folder(
-    out: Path, inputs: list[Collection], batches: Batches, several: bool, shapes: str | None
-) -> None:
-    source, owners = inputs[0], dict[str, int]()
+def _write_folder(job: Job, out: Path, shapes: str | None, own: Outputs) -> None:
+    source, owners = job.source, dict[str, int]()
     for row, name in enumerate(source.names):
         if (other := owners.setdefault(fold(stem(name)), row)) != row:
             raise BridgecoreError(
                 f"{source.label(other)} and {source.label(row)}: share an output name"
             )
-    protected = {each.file(row).resolve() for each in inputs for row in range(len(each))}
+    # Beside a truth of another suffix, an output would pass for it.
+    for name in list_files(out, KNOWN) if out.is_dir() else ():
+        if fold(stem(name)) in owners:
+            own.check(out / name)
+    protected = {each.file(row).resolve() for each in job.inputs for row in range(len(each))}
     with atomic_folder(out) as folder:
-        for rows, outputs in batches:
-            for row, made in zip(rows, outputs, strict=True):
-                name, tiff = stem(source.names[row]), source.file(row).suffix.lower() in TIFFS
-                named = {name: made}
-                if several:
-                    labels = [*range(len(made)), *SUMMARIES]
-                    results = zip(labels, [*made, *summarised(made)], strict=True)
-                    named = {f"{name}_{label}": output for label, output in results}
-                for name, output in named.items():
-                    for file, sample in _files(name, output, shapes, tiff).items():
-                        if (out / file).resolve() in protected:
-                            raise BridgecoreError(f"{out / file}: would overwrite an input")
-                        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-                        _WRITERS[Path(file).suffix](folder / file, sample)
-
-
-def _files(name: str, output: np.ndarray, shapes: str | None, tiff: bool) -> dict[str, np.ndarray]:
-    """Views become a folder of pictures, as they are read."""
-    if output.ndim == 4 and fits_png(output[0]):
-        return {f"{name}/{index:02}.png": view for index, view in enumerate(output)}
-    return {
-        name
-        + (f".{shapes}" if shapes and output.dtype == bool else _suffixes(output, tiff)[0]): output
-    }
-
-
-def _suffixes(sample: np.ndarray, tiff: bool = False) -> tuple[str, ...]:
-    """The formats that can hold a sample, the default first."""
-    if Domain(sample.dtype.name, sample.shape).kind == "voxels":
-        return ".npy", ".binvox", ".obj"
-    if sample.ndim not in (2, 3) or sample.dtype == bool:
-        return (".npy",)
-    return *[".png"] * fits_png(sample), *((*TIFFS, ".npy") if tiff else (".npy", *TIFFS))
-
-
-def _write_npy(path: Path, sample: np.ndarray) -> None:
-    with path.open("wb") as file:  # given a path, NumPy would append `.npy` to `.NPY`
-        np.save(file, sample)
-
-
-_WRITERS: dict[str, Callable[[Path, np.ndarray], None]] = {
-    ".png": write_png,
-    **dict.fromkeys(TIFFS, write_tiff),
-    ".npy": _write_npy,
-    ".binvox": write_binvox,
-    ".obj": write_obj,
-}
+        for row, made in job.pictures():
+            for ending, output in made.items():
+                name = stem(source.names[row]) + ending
+                for file, picture in files_for(name, output, shapes, job.is_tiff(row)).items():
+                    if (out / file).resolve() in protected:
+                        raise BridgecoreError(f"{out / file}: would overwrite an input")
+                    (draft := folder / file).parent.mkdir(parents=True, exist_ok=True)
+                    WRITERS[draft.suffix](draft, for_file(job, picture, draft.suffix))
+                    own.claim(draft, out / file)

@@ -1,5 +1,6 @@
 """A trained model, as users hold it."""
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,27 @@ from torch import Tensor
 
 from bridgecore.bridges.noise import SampleNoise
 from bridgecore.codecs.pretrained import Backbone, FrozenCodec
-from bridgecore.data.domains import Direction, Domain, check_sample_type, conform
+from bridgecore.data.domains import Direction
+from bridgecore.data.intake import Intake
+from bridgecore.data.missing import is_missing
+from bridgecore.data.resizing import holes
 from bridgecore.data.samples import runs
-from bridgecore.data.shapes import is_occupancy
 from bridgecore.devices import has_fast_bf16, pick_device
 from bridgecore.errors import BridgecoreError
 from bridgecore.estimates.pictures.ensemble import PRETRAINED
 from bridgecore.estimates.storage import pack, unpack
 from bridgecore.files import existing
 from bridgecore.model.frames import TILE, Frames
+from bridgecore.model.inputs import Screen, Translation, UnlikeWarning, as_batch, checked
 from bridgecore.model.tensors import read_tensors, write_tensors
 from bridgecore.model.translator import Blueprint, Translator
 from bridgecore.networks.base import Given
 from bridgecore.networks.dino import Dino
-from bridgecore.settings import Count, Seed, Steps, build, convert, describe
+from bridgecore.settings import build, describe
+from bridgecore.stamps import Format
 
 FILE = "best.safetensors"
-VERSION = 2
+FORMAT = Format("model", 3, 3)
 MOST_OUTPUT_PIXELS = 128_000_000
 #: Values per batch. A CPU is fastest when a batch's activations stay in its cache.
 BATCH_VALUES = {"cpu": 2**19, "cuda": 2**24}
@@ -40,9 +45,9 @@ class Model:
         self.lineage = lineage
         #: Whether a GPU too translates in single precision, rather than in bfloat16.
         self.exact = False
-        self.task = translator.blueprint.task
+        self.task = (plan := translator.blueprint).task
         #: The step count of a draw, for which the caller names none.
-        self.draw_steps = translator.blueprint.solver.steps
+        self.draw_steps = len(plan.solver.times(plan.process, plan.solver.steps)) - 1
         self.fuses = translator.blueprint.fuses
         #: The step count with the least error. At t = 1, predicted noise gives no mean, and a
         #: dynamic condition shows no guide.
@@ -65,7 +70,7 @@ class Model:
             if not (path / FILE).exists():
                 raise BridgecoreError(f"{path}: holds no trained model ({FILE})")
             path = path / FILE
-        header, tensors = read_tensors(path, "model", VERSION)
+        header, tensors = read_tensors(path, FORMAT)
         adopted: dict[str, Backbone] = {}
         try:
             estimates = {
@@ -83,9 +88,10 @@ class Model:
                 own = [name for name in tensors if name.startswith(prefix)]
                 dino.adopt({name.removeprefix(prefix): tensors.pop(name) for name in own})
             translator.load_state_dict(tensors)
+            lineage = header["lineage"]
         except (BridgecoreError, LookupError, RuntimeError, TypeError) as error:
             raise BridgecoreError(f"{path}: cannot be rebuilt ({error})") from error
-        return cls(translator.to(pick_device()).eval().requires_grad_(False), header["lineage"])
+        return cls(translator.to(pick_device()).eval().requires_grad_(False), lineage)
 
     def save(self, path: Path) -> None:
         header = {"blueprint": describe(self.translator.blueprint), "lineage": self.lineage}
@@ -98,45 +104,83 @@ class Model:
         for side, estimate in self.translator.estimates.items():
             estimates[side], own = pack(estimate, f"estimate.{side}.")
             tensors |= own
-        write_tensors(path, "model", VERSION, header | {"estimates": estimates}, tensors)
+        write_tensors(path, FORMAT, header | {"estimates": estimates}, tensors)
 
     def translate(
-        self,
-        array: np.ndarray,
-        *,
-        steps: int | None = None,
-        seed: int = 0,
-        reverse: bool = False,
-        guide: np.ndarray | None = None,
-        samples: int | None = None,
+        self, array: np.ndarray, *, guide: np.ndarray | None = None, **options: Any
     ) -> np.ndarray:
-        """Translate a batch, or one sample. Outputs have the target's units, shape and dtype.
+        """Translate a batch, or one sample. Outputs have the target's units, layout and dtype.
+
+        `options` are the command's: `steps`, `seed`, `reverse`, `samples`, `size`, `half`,
+        `channels`, `fill` and `allow_unlike`. NaN and masked values are missing ones.
 
         With `samples=K`, each input gets K draws, on a new axis after the batch axis. Their spread
         shows what the model is unsure of. For vectors, the output is otherwise the estimate, unless
         `steps` is above 1.
         """
-        direction = Direction.REVERSE if reverse else Direction.FORWARD
-        usual = self.default_steps if samples is None else self.draw_steps
-        steps = convert(Steps, usual if steps is None else steps, "steps")
-        seed = convert(Seed, seed, "seed")
+        asked = Translation.of(**options)
+        self.check_guide(asked.direction, guide is not None)
+        taken = [
+            as_batch(np.asanyarray(each), self.task.domains[side], self.intake(side, asked))
+            for side, each in zip(self.task.inputs(asked.direction), (array, guide), strict=False)
+        ]
+        outputs = self.laid_out(self.answer([batch for batch, _ in taken], asked), asked.direction)
+        return outputs[0] if taken[0][1] else outputs
+
+    def intake(self, side: str, asked: Translation) -> Intake:
+        return asked.intake(self.translator.codec(side), side == "guide")
+
+    def answer(self, inputs: list[np.ndarray], asked: Translation) -> np.ndarray:
+        """`run`, for a caller: inputs are screened, and gaps stay missing."""
+        for side, batch in zip(self.task.inputs(asked.direction), inputs, strict=True):
+            screen = Screen(self.translator.codec(side), f"the {side}'s sample {{}}".format)
+            screen.add(np.arange(len(batch)), self.checked(batch, side))
+            if note := screen.verdict(asked.allow_unlike):
+                warnings.warn(note, UnlikeWarning, stacklevel=3)
+        outputs = self.run(inputs, asked.direction, asked.steps, asked.seed, asked.samples)
+        return outputs if asked.fill else self.with_holes(outputs, inputs[0], asked.direction)
+
+    def run(
+        self,
+        inputs: list[np.ndarray],
+        direction: Direction,
+        steps: int | None = None,
+        seed: int = 0,
+        samples: int | None = None,
+    ) -> np.ndarray:
+        """Translate a batch of each input side, as a store holds them. Gaps are predicted too."""
+        self.check_guide(direction, len(inputs) > 1)
+        steps = steps or (self.default_steps if samples is None else self.draw_steps)
         if steps < self.fewest_steps:
             raise BridgecoreError(
                 "a dynamic condition needs 2 steps or more: the first sees no guide"
             )
-        draws = convert(Count, 1 if samples is None else samples, "samples")
-        self.check_guide(direction, guide is not None)
-        array = np.asarray(array)
-        alone = _is_one_sample(array, self.task.domains[direction.start])
-        inputs = [
-            self._checked(np.asarray(each)[None] if alone else np.asarray(each), side)
-            for side, each in zip(self.task.inputs(direction), (array, guide), strict=False)
-        ]
+        inputs = list(map(self.checked, inputs, self.task.inputs(direction)))
         if len({each.shape[: 1 + len(self.task.source_unit)] for each in inputs}) > 1:
             raise BridgecoreError("the guide must match the input in count and size")
-        outputs = self._sample(inputs, direction, steps, seed, draws, samples is not None)
-        outputs = outputs[:, 0] if samples is None else outputs
-        return outputs[0] if alone else outputs
+        outputs = self._sample(inputs, direction, steps, seed, samples or 1, samples is not None)
+        return outputs[:, 0] if samples is None else outputs
+
+    def with_holes(
+        self, outputs: np.ndarray, sources: np.ndarray, direction: Direction
+    ) -> np.ndarray:
+        """Missing wherever a picture's source is, if the target has a way to say so."""
+        end = self.translator.codec(direction.end).scaling
+        if (
+            (code := end.marker) is None
+            or self.task.kind != "image"
+            or not is_missing(sources).any()
+        ):
+            return outputs
+        size = self.task.output_size(direction, sources.shape[1:3])
+        gaps, tail = holes(sources, size), [1] * len(end.domain.tail)
+        shape = (len(gaps), *[1] * (outputs.ndim - 3 - len(tail)), *size, *tail)
+        return np.where(gaps.reshape(shape), outputs.dtype.type(code), outputs)
+
+    def laid_out(self, outputs: np.ndarray, direction: Direction) -> np.ndarray:
+        """With their channels where the target's arrays had them."""
+        first = self.task.domains[direction.end].channels_first
+        return np.ascontiguousarray(np.moveaxis(outputs, -1, -3)) if first else outputs
 
     def check_guide(self, direction: Direction, given: bool) -> None:
         if direction not in self.translator.directions:
@@ -150,19 +194,9 @@ class Model:
             )
             raise BridgecoreError(f"this model {need}")
 
-    def _checked(self, batch: np.ndarray, side: str) -> np.ndarray:
-        domain = self.task.domains[side]
-        if batch.ndim == 0 or batch.size == 0:
-            raise BridgecoreError(f"the {side} is empty")
-        if domain.kind == "voxels" and is_occupancy(batch):
-            batch = batch.astype(bool)
-        batch = conform(batch, domain)
-        if self.task.kind == "mixed" or self.translator.blueprint.whole:
-            _check_size(batch, domain, side)
-        if batch.dtype.kind == "f" and not np.isfinite(batch).all():
-            raise BridgecoreError(f"the {side} holds NaN or infinity")
-        # One type per domain, so that equal values draw equal noise.
-        return batch.astype(np.float64 if domain.kind == "vector" else domain.dtype, copy=False)
+    def checked(self, batch: np.ndarray, side: str) -> np.ndarray:
+        whole = self.task.kind == "mixed" or self.translator.blueprint.whole
+        return checked(batch, self.task.domains[side], side, whole)
 
     def _sample(
         self,
@@ -195,7 +229,8 @@ class Model:
         for run in runs(np.full((len(outputs), 1), cost), BATCH_VALUES[device.type]):
             parts = [each[run] for each in inputs]
             # The order of views must not change the noise either.
-            keys = np.sort(parts[0], 1) if start.kind == "views" else parts[0]
+            keys = np.ma.getdata(parts[0])
+            keys = np.sort(keys, 1) if start.kind == "views" else keys
             noises = (SampleNoise(keys, seed, draw, device) for draw in range(draws))
             if self.task.kind == "image":
                 frames = Frames(translator, direction, sample, parts, self._precision(device))
@@ -237,23 +272,3 @@ def _priors(translator: Translator, used: bool) -> list[tuple[str, Dino]]:
     ways = [way for way in translator.directions if way.end in translator.ensembles]
     kept = [way for way in ways if not used or PRETRAINED in translator.ensemble(way).used]
     return [(f"prior.{way.end}.", translator.ensemble(way).head.dino) for way in kept]
-
-
-def _check_size(batch: np.ndarray, domain: Domain, side: str) -> None:
-    """Where samples are read whole, nothing but the count of views may differ from training."""
-    check_sample_type(batch.dtype, batch.shape[1:])
-    free = int(domain.kind == "views")
-    found, wanted = batch.shape[1 + free : 1 + len(domain.size)], domain.size[free:]
-    if found != wanted:
-        sizes = ["×".join(map(str, size[::-1])) for size in (found, wanted)]
-        advice = "" if domain.kind == "voxels" else "; --size resizes pictures"
-        raise BridgecoreError(f"the {side} is {sizes[0]}, but the model takes {sizes[1]}{advice}")
-
-
-def _is_one_sample(array: np.ndarray, domain: Domain) -> bool:
-    if domain.kind == "vector":
-        return array.ndim == 0 or (array.ndim == 1 and domain.channels > 1)
-    if domain.kind != "image":
-        return array.ndim == len(domain.shape)
-    # (a, b, c) is one picture if c can be its channels, and otherwise a batch of grey ones.
-    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, domain.channels))

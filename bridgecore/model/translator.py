@@ -60,7 +60,7 @@ class Blueprint:
     overview: float = 0.0
     #: Whether it saw whole pictures, and so takes no other size.
     whole: bool = False
-    #: Whether outputs that are vectors are held to the range of the real ones.
+    #: Whether outputs are held to the bounds of the real ones.
     bounds: bool = False
     #: What `translate` gives unless it is asked for steps or samples.
     output: Literal["draw", "mean"] = "draw"
@@ -85,8 +85,6 @@ class Translator(nn.Module):
                 design = cast(UNet, blueprint.network)
                 self.ensembles[way.end] = Ensemble(design, self.task, way, members)
             self.bridges[way.end] = self._create_bridge(way)
-            if blueprint.bounds and (end := self.codec(way.end)).domain.kind == "vector":
-                end.scaling.bounds = end.scaling.scale.new_zeros(2, end.domain.channels)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Estimates move between devices with the weights, though they are no part of those."""

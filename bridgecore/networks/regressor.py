@@ -69,7 +69,8 @@ class Regressor(nn.Module):
         both = np.arange(values.shape[1]).reshape(2, -1)
         subsets = with_own_channels([both[:1], both[1:], both], target.shape[1])
         self.skip.copy_(fit_pixels(values, target, subsets))
-        self.unit.copy_((map_pixels(values, self.skip) - target).std().clamp(min=0.01))
+        errors = map_pixels(values, self.skip) - target
+        self.unit.copy_(errors.square().nanmean().sqrt().nan_to_num().clamp(min=0.01))
 
     def values(self, given: Given) -> Tensor:
         """The source in the data's scale, and again in its own picture's, free of exposure."""

@@ -87,7 +87,9 @@ class Step:
         if self.translator.blueprint.codecs.learnt:
             # Older PyTorch would reuse the weights just cast without gradients.
             torch.clear_autocast_cache()
-        return batch._replace(sides=sides)
+        # A latent has no one place that a gap falls on.
+        gaps = {s: each for s, each in batch.gaps.items() if sides[s] is batch.sides[s]}
+        return batch._replace(sides=sides, gaps=gaps)
 
     def cached(self, key: Hashable, create: Callable[[], T]) -> T:
         if key not in self.cache:

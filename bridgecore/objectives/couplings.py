@@ -56,4 +56,5 @@ class Transport(Independent, name="transport"):
         with torch.autocast(step.device.type, enabled=False):
             cost = distances(anchors.flatten(1), latents[direction.end].flatten(1))
         order = linear_sum_assignment(cost.cpu().numpy())[1]
-        return Batch(sides | {direction.end: sides[direction.end][order]})
+        gaps = {s: each[order] if s == direction.end else each for s, each in batch.gaps.items()}
+        return Batch(sides | {direction.end: sides[direction.end][order]}, gaps=gaps)

@@ -56,7 +56,7 @@ def invented(
     source = step.feed.codecs[direction.start].clip(source)
     assert batch.scene is not None
     scene = torch.cat([batch.scene[:, :BOX], survey(source)[:, BOX:]], 1)
-    return Batch(batch.sides | {direction.start: source}, scene=scene)
+    return Batch(batch.sides | {direction.start: source}, scene=scene, gaps=batch.gaps)
 
 
 def target_plate(

@@ -66,7 +66,8 @@ class Denoising(Objective, name="denoising"):
             error = estimate.output - aim
         elif self.weighted:
             error = error / estimate.gain
-        step.draft = estimate.target, target
+        step.draft = batch.excused(direction.end, estimate.target), target
+        error = batch.known(direction.end, error)
         loss = per_sample_mean(error.abs() if self.norm == "l1" else error.square())
         return loss, estimate.target
 
@@ -86,7 +87,7 @@ class ReverseMean(Objective, name="reverse-mean"):
         t, s = (step.per_sample(i / self.grid, target) for i in (index, index - 1))
         state = process.state(target, condition.anchor, t, step.noise(target))
         estimate = bridge.estimate(state, t, condition).target
-        step.draft = estimate, target
+        step.draft = batch.excused(direction.end, estimate), target
         drift = process.drift(state, estimate, condition.anchor, t, stochastic=True)
         exact, _ = process.posterior(state, target, condition.anchor, t, s)
-        return per_sample_mean((state + (s - t) * drift - exact).abs())
+        return per_sample_mean(batch.known(direction.end, state + (s - t) * drift - exact).abs())

@@ -52,5 +52,7 @@ def _encoded(step: Step, direction: Direction, pairs: np.ndarray) -> list[Tensor
     with torch.autocast(step.device.type, enabled=False):
         given = step.feed.guessed(step.translator, direction, batch)
         assert given.guess is not None
-        latents = estimate.errors.encode(given.guess, batch.sides[direction.end])
+        latents = estimate.errors.encode(
+            given.guess, batch.known(direction.end, batch.sides[direction.end], torch.nan)
+        )
         return [estimate.context(given.stacked()), latents]

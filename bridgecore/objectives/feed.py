@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,8 @@ class Batch(NamedTuple):
     scene: Tensor | None = None
     #: An ensemble's guess of each target.
     guess: Tensor | None = None
+    #: For the sides that have missing values, where those are. `sides` has them filled in.
+    gaps: Mapping[str, Tensor] = MappingProxyType({})
 
     @staticmethod
     def joined(parts: "list[Batch]") -> "Batch":
@@ -64,14 +67,29 @@ class Batch(NamedTuple):
             for name in _PER_SAMPLE
             if (found := [each for part in parts if (each := getattr(part, name)) is not None])
         }
-        return Batch(sides)._replace(**extras)  # type: ignore[arg-type]
+        gaps = {
+            side: torch.cat(
+                [p.gaps.get(side, torch.zeros_like(p.sides[side]).bool()) for p in parts]
+            )
+            for side in {side for part in parts for side in part.gaps}
+        }
+        return Batch(sides, gaps=gaps)._replace(**extras)  # type: ignore[arg-type]
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """With every tensor changed, and without what names stored rows."""
         extras = {n: change(each) for n in _PER_SAMPLE if (each := getattr(self, n)) is not None}
         sides = {side: change(values) for side, values in self.sides.items()}
         draw = self.draw and Draw(*map(change, self.draw))
-        return Batch(sides, draw=draw)._replace(**extras)  # type: ignore[arg-type]
+        gaps = {side: change(each) for side, each in self.gaps.items()}
+        return Batch(sides, draw=draw, gaps=gaps)._replace(**extras)  # type: ignore[arg-type]
+
+    def known(self, side: str, errors: Tensor, filler: float = 0.0) -> Tensor:
+        """Errors against a side, without those against its missing values."""
+        return errors.masked_fill(self.gaps[side], filler) if side in self.gaps else errors
+
+    def excused(self, side: str, made: Tensor) -> Tensor:
+        """Outputs that agree with a side wherever it is missing, so that no score sees those."""
+        return self.sides[side].where(self.gaps[side], made) if side in self.gaps else made
 
     def given(self, direction: Direction) -> Given:
         guide = self.sides.get("guide") if direction is Direction.FORWARD else None
@@ -202,7 +220,7 @@ class Feed:
         if "source" in rows and "guide" in self.data.samples:
             rows = rows | {"guide": rows["source"]}
         if self.data.task.kind != "image":
-            return Batch({s: self.codecs[s].read(self._whole(s, r, rng)) for s, r in rows.items()})
+            return self._scaled({side: self._whole(side, each, rng) for side, each in rows.items()})
         count = len(next(iter(rows.values())))
         place = rng.random((count, 2)) if rng else np.full((count, 2), 0.5)
         flips = rng.random(count) < 0.5 if rng and self.flip else np.zeros(count, bool)
@@ -213,16 +231,16 @@ class Feed:
             cuts = self._hazed(rows, corners, rng)
         else:
             cuts = {s: self._cuts(s, rows[s], corners[s]) for s in rows if s not in self.resident}
-        sides = {
-            side: self._read(side, cuts[side], flips)
+        stored = {
+            side: np.stack([c[:, ::-1] if f else c for c, f in zip(cuts[side], flips, strict=True)])
             if side in cuts
-            else self.codecs[side].read(self._gather(side, rows[side], corners[side], flips))
+            else self._gather(side, rows[side], corners[side], flips)
             for side in rows
         }
         side = next(iter(rows))
         sizes = self.data.samples[side].shapes[rows[side], :2]
         places = mirrored_boxes(boxes(corners[side], self._window(side), sizes), flips)
-        return Batch(sides, upload(flips, device).float(), boxes=places)
+        return self._scaled(stored)._replace(mirrored=upload(flips, device).float(), boxes=places)
 
     def probe(
         self, rows: np.ndarray, side: str | None, values: int, most: int = PROBE_MOST
@@ -299,11 +317,12 @@ class Feed:
             cuts["guide"].append(haze.retone(guide, rng))
         return cuts
 
-    def _read(self, side: str, cuts: list[np.ndarray], flips: np.ndarray) -> Tensor:
-        codec = self.codecs[side]
-        batch = np.stack(
-            [cut[:, ::-1] if flip else cut for cut, flip in zip(cuts, flips, strict=True)]
-        )
+    def _scaled(self, stored: Mapping[str, np.ndarray | Tensor]) -> Batch:
+        scalings = {side: self.codecs[side].scaling for side in stored}
         if self.kept:
-            return upload(batch, codec.scaling.scale.device).movedim(-1, 1)
-        return codec.read(batch)
+            device = self.codecs["target"].scaling.scale.device
+            return Batch(
+                {s: upload(np.asarray(v), device).movedim(-1, 1) for s, v in stored.items()}
+            )
+        gaps = {s: each.gaps(stored[s]) for s, each in scalings.items() if each.domain.gaps}
+        return Batch({side: self.codecs[side].read(v) for side, v in stored.items()}, gaps=gaps)

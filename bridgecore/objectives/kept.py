@@ -1,6 +1,7 @@
 """A frozen codec's latents. Each is computed once, when first needed, and kept on disk."""
 
 import hashlib
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,9 +9,12 @@ import numpy as np
 
 from bridgecore.codecs.pretrained import FrozenCodec
 from bridgecore.data.samples import Samples
-from bridgecore.files import atomic
+from bridgecore.errors import BridgecoreError
+from bridgecore.model.tensors import read_tensors, write_tensors
+from bridgecore.stamps import Format
 
 MOST_IN_MEMORY = 4096
+FORMAT = Format("latent", 1, 1)
 
 
 class KeptLatents:
@@ -24,15 +28,15 @@ class KeptLatents:
 
     def _fetch(self, row: int) -> np.ndarray:
         sample, codec = self.samples[row], self.codec
-        scaling = codec.scaling.centre.tolist(), codec.scaling.scale.tolist()
+        scaling = [getattr(codec.scaling, name).tolist() for name in ("centre", "scale", "knee")]
         # Named by all that it depends on, so that runs share it and it is never stale.
         setting = (codec.design.digest, codec.design.config, codec.side.zoom, scaling, sample.shape)
         key = hashlib.sha256(repr(setting).encode() + sample.tobytes()).hexdigest()
-        path = self.folder and self.folder / "latents" / f"{key[:32]}.npy"
-        if path and path.exists():
-            return np.load(path)
-        latent = codec.read(sample[None])[0].movedim(0, -1).cpu().numpy()
+        path = self.folder and self.folder / "latents" / f"{key[:32]}.safetensors"
         if path:
-            with atomic(path) as draft:
-                np.save(draft, latent)
-        return latent
+            with suppress(BridgecoreError):  # what is missing or damaged is computed again
+                return read_tensors(path, FORMAT)[1]["latent"].numpy()
+        latent = codec.read(sample[None])[0].movedim(0, -1).cpu()
+        if path:
+            write_tensors(path, FORMAT, {}, {"latent": latent})
+        return latent.numpy()

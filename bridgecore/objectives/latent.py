@@ -38,7 +38,7 @@ class Reconstruction(Objective, name="reconstruction"):
         for side in translator.task.inputs(direction.opposite) if both else batch.sides:
             if (codec := step.translator.codec(side)).learnt:
                 data = batch.sides[side]
-                total = total + _decoded_error(step, side, codec.encode(data), data, self.distance)
+                total = total + _decoded_error(step, side, codec.encode(data), batch, self.distance)
         return total
 
 
@@ -60,7 +60,6 @@ class Predictive(Denoising, name="predictive"):
 
     def loss(self, step: Step, direction: Direction, batch: Batch) -> Tensor:
         start, end = direction.value
-        data = batch.sides[end]
         if self.fewer_views and step.translator.codec(start).domain.kind == "views":
             batch = batch._replace(
                 sides=batch.sides | {start: self._thin(step, batch.sides[start])}
@@ -73,7 +72,7 @@ class Predictive(Denoising, name="predictive"):
         if step.translator.codec(end).learnt:
             for weight, latent in ((self.predictive, estimate), (self.reconstruction, target)):
                 if weight:
-                    total = total + weight * _decoded_error(step, end, latent, data, self.distance)
+                    total = total + weight * _decoded_error(step, end, latent, batch, self.distance)
         if self.contrastive:
             source = step.translator.bridge(direction).anchor(latents.sides[start])
             losses = info_nce(step.whole(source), step.whole(target), self.temperature)
@@ -102,9 +101,9 @@ def info_nce(first: Tensor, second: Tensor, temperature: float) -> Tensor:
     return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal() / 2
 
 
-def _decoded_error(step: Step, side: str, latents: Tensor, data: Tensor, how: Distance) -> Tensor:
-    codec = step.translator.codec(side)
-    decoded = codec.decode(latents, tuple(data.shape[2:]))
+def _decoded_error(step: Step, side: str, latents: Tensor, batch: Batch, how: Distance) -> Tensor:
+    codec, data = step.translator.codec(side), batch.sides[side]
+    decoded = batch.excused(side, codec.decode(latents, tuple(data.shape[2:])))
     if how == "lpips" and codec.domain.kind == "image":
         return load_lpips(step.device)(decoded / 2 + 0.5, data / 2 + 0.5)
     return mse(decoded, data)

@@ -62,6 +62,7 @@ class Lessons(Coupling, name="lessons"):
         tones = scene[at, BOX + np.c_[order, order + channels]]
         return batch._replace(
             sides={side: values[at, order] for side, values in batch.sides.items()},
+            gaps={side: gaps[at, order] for side, gaps in batch.gaps.items()},
             scene=torch.cat([scene[:, :BOX], tones], 1),
         )
 
@@ -129,4 +130,4 @@ class Regression(Objective, name="regression"):
         error, expected = (each / member.unit for each in (made[0] - target, made[1]))
         huber = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=HUBER)
         surprise = error.detach().abs() / expected + (expected / 0.01).log()
-        return per_sample_mean(huber + EXPECTING * surprise)
+        return per_sample_mean(batch.known(direction.end, huber + EXPECTING * surprise))

@@ -80,4 +80,9 @@ def cut(step: Step, plates: list[Batch], end: str) -> Batch:
     scenes = within(scenes, upload(boxes(corners[end], feed.windows[end], sizes[end]), step.device))
     scenes[:, :4] = upload(mirrored_boxes(scenes[:, :4].cpu().numpy(), flips), step.device)
     mirrored = upload(flips, step.device).float()
-    return Batch(sides, mirrored, scene=scenes, guess=windows(end, guesses) if guesses else None)
+    gaps = {}
+    if any(end in plate.gaps for plate in plates):
+        none = torch.zeros_like(plates[0].sides[end], dtype=torch.bool)
+        gaps[end] = windows(end, [plate.gaps.get(end, none) for plate in plates])
+    guess = windows(end, guesses) if guesses else None
+    return Batch(sides, mirrored, scene=scenes, guess=guess, gaps=gaps)

@@ -64,7 +64,10 @@ class Sharpness(Objective, name="sharpness"):
         zoom = 2 if step.index % 2 or min(estimate.shape[2:]) < 4 else 1
         made, real = (
             features_of(step.cache[FEATURES], each, zoom)
-            for each in (estimate + detail, batch.sides[direction.end])
+            for each in (
+                batch.excused(direction.end, estimate + detail),
+                batch.sides[direction.end],
+            )
         )
         critics = cast(nn.ModuleList, step.translator.get_submodule(f"{CRITICS}.{direction.end}"))
         layers = [self._compare(*each) for each in zip(made, real, critics, strict=True)]

@@ -34,7 +34,8 @@ class WinnerTakesAll(Coupling, name="winner-takes-all"):
         # No source is a candidate twice in a batch, so none can exceed its capacity.
         each = min(self.candidates, len(free) // count)
         candidates = step.rng.choice(free, (count, each), replace=False)
-        target = step.feed.batch({end: step.rng.choice(targets, count)}, step.rng).sides[end]
+        drawn = step.feed.batch({end: step.rng.choice(targets, count)}, step.rng)
+        target = drawn.sides[end]
         offered = step.feed.batch({start: sources[candidates.ravel()]}, step.rng).sides[start]
         bridge, best = step.translator.bridge(direction), np.zeros(count, np.int64)
         scoring = Denoising(at_source=float(self.scored_at == "source"))
@@ -58,4 +59,4 @@ class WinnerTakesAll(Coupling, name="winner-takes-all"):
         winners = np.arange(count) * each + best
         wins[candidates.ravel()[winners]] += 1
         sides = {start: offered[winners], end: target}
-        return Batch(sides, draw=draw if self.scored_at == "draw" else None)
+        return Batch(sides, draw=draw if self.scored_at == "draw" else None, gaps=drawn.gaps)

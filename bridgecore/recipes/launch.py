@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 
-from bridgecore.data.store import open_store
+from bridgecore.data.store import Store, open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.recipes import resolve
 from bridgecore.training.runs import Request, make_plan, run
@@ -12,14 +12,14 @@ from bridgecore.training.trainer import Progress, Trainer
 
 
 def train(
-    data: Path,
+    data: Path | Store,
     out: Path,
     request: Request,
     watch: Callable[[Trainer], None] = lambda trainer: None,
     stop: Event | None = None,
 ) -> Progress:
     """Train into the folder `out`, or resume there. Setting `stop` saves and returns early."""
-    store = open_store(data)
+    store = data if isinstance(data, Store) else open_store(data)
     supervision = reveal(store, request.rho, request.protocol)
-    plan = make_plan(request, resolve(request, supervision), store, data, out)
+    plan = make_plan(request, resolve(request, supervision), store, out)
     return run(plan, supervision, out, watch, stop)

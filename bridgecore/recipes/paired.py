@@ -28,7 +28,6 @@ def paired(data: Supervision, at_source: float | None = None) -> Recipe:
         anchor="linear",
         crop=size.crop,
         codecs=size.codecs,
-        bounds=True,
     )
     if data.task.kind == "vector":
         return replace(vectors, output="mean", pacing=False, patience=PATIENCE)

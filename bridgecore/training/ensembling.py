@@ -13,7 +13,6 @@ from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
 from bridgecore.estimates.pictures.ensemble import (
     CANDIDATES,
-    LOCAL,
     PAIRS,
     PRETRAINED,
     TITLES,
@@ -76,8 +75,9 @@ class EnsembleTrainer(Trainer):
             for name in ensemble.members:
                 ensemble.member(name).fit(given, targets)
             fit_simple(self.feed, ensemble, settings.unpaired)
-            errors = ensemble.candidate(LOCAL, given)[0] - targets
-            self.judges[way] = Judge(self.feed, ensemble, len(data.validation.pairs), errors)
+            self.judges[way] = Judge(
+                self.feed, ensemble, len(data.validation.pairs), given, targets
+            )
         for each in (self.average, self.best):
             each.load_state_dict(self.translator.state_dict())
         #: The best model when the stage began, which teaches; or when finishing began.
@@ -144,8 +144,8 @@ class EnsembleTrainer(Trainer):
         if self._finishing and not self._between:
             self._keep_average()
 
-    def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | self.frozen.state_dict(prefix=f"{FROZEN}.")
+    def _translators(self) -> dict[str, Translator]:
+        return super()._translators() | {FROZEN: self.frozen}
 
     def restore(self, progress: Progress, saved: dict[str, Tensor]) -> None:
         super().restore(progress, saved)
@@ -183,7 +183,15 @@ class EnsembleTrainer(Trainer):
         way, member = self._current[0].trains
         return translator.ensemble(way).member(member) if member else translator.bridge(way)
 
+    @torch.no_grad()
     def _keep_average(self) -> None:
+        """A ruined network ends the run. A ruined bridge only fails to be used."""
+        way, member = self._current[0].trains
+        if member:
+            with self._autocast():
+                ruined = self.judges[way].is_ruined(self.average.ensemble(way), member)
+            if ruined:
+                raise self._diverged("its outputs are far worse than the mean's")
         self._part(self.best).load_state_dict(self._part(self.average).state_dict())
 
     def _course(self, way: Direction, member: str | None) -> list[tuple[Stage, Stint]]:

@@ -27,7 +27,7 @@ from bridgecore.networks.base import Given
 from bridgecore.networks.resnet import ResNet
 from bridgecore.objectives.feed import Batch, Feed
 from bridgecore.objectives.sharpness import features_of
-from bridgecore.training.validation import MOST_VALUES
+from bridgecore.training.validation import LEAST_VARIANCE, MOST_VALUES, RUINED
 
 #: One picture says little. So a quarter of the pairs is held out, until there are this many.
 ENOUGH_HELD_OUT = 6
@@ -38,8 +38,6 @@ TRUST = 0.7
 HEAD_GAIN, HEAD_PICTURES = 0.08, 12
 #: A single draw may have this many decibels more error than the estimate.
 MOST_COST = 1.2
-#: With one held-out picture, the band is widened by at most this share.
-MOST_DOUBT = 1.2
 DETAILS = (0.4, 0.7, 1.0)
 #: Pictures that pass through a network at once, and on which the draws are judged.
 BLOCK, DRAWN = 8, 16
@@ -74,9 +72,11 @@ def taken_in(data: Supervision) -> Supervision:
 
 
 class Judge:
-    def __init__(self, feed: Feed, ensemble: Ensemble, validating: int, errors: Tensor) -> None:
+    def __init__(
+        self, feed: Feed, ensemble: Ensemble, validating: int, given: Given, targets: Tensor
+    ) -> None:
         """`feed.data` is `hold_out`'s, whose first `validating` held-out pairs are the store's.
-        `errors` are those of the map of local features on training pairs."""
+        `given` and `targets` are aligned training pairs."""
         self.feed, self.way, held = feed, (way := ensemble.way), feed.data.validation.pairs
         parts = [self._probe(rows) for rows in np.split(held, [validating]) if len(rows)]
         self.rows = np.concatenate(
@@ -89,9 +89,12 @@ class Judge:
         self.shared = len(parts[0].sides[way.end])
         #: The best ensemble's outputs, by candidate. Whoever changes one replaces its entry.
         self.known: Candidates = {}
+        source, scene = given.source[:2].clone(), cast(Tensor, given.scene)[:2]
+        self._seen = Given(source, scene=scene), targets[:2].clone()
+        errors = ensemble.candidate(LOCAL, given)[0] - targets
         # A map that was fitted to one picture has no offset on it, so held-out ones count too.
         unseen = self.outputs(ensemble, LOCAL, len(errors))[0] - self.truths[: len(errors)]
-        self.luck = luck_of(torch.cat([errors, unseen]))
+        self.luck = luck_of(torch.cat([errors.nan_to_num(), unseen]))
 
     def _probe(self, pairs: np.ndarray) -> Batch:
         samples = self.feed.data.samples["target"]
@@ -110,13 +113,22 @@ class Judge:
                 given = given._replace(prior=self.feed.priors(ensemble, rows[block]))
             parts.append(ensemble.candidate(name, ensemble.aligned(given)))
         errors = [error for _, error in parts if error is not None]
-        return torch.cat([each for each, _ in parts]), torch.cat(errors) if errors else None
+        batch = self.batch.mapped(lambda each: each[:count])
+        estimates = batch.excused(self.way.end, torch.cat([each for each, _ in parts]))
+        return estimates, torch.cat(errors) if errors else None
 
     def log_errors(self, estimates: Tensor) -> Tensor:
         """Per held-out picture, on the CPU."""
         errors = mse(self.feed.codecs[self.way.end].clip(estimates), self.truths).cpu()
         owners = torch.from_numpy(np.unique(self.rows, return_inverse=True)[1])
         return (torch.bincount(owners, errors) / torch.bincount(owners) + 1e-6).log().float()
+
+    def is_ruined(self, ensemble: Ensemble, name: str) -> bool:
+        """Whether a network does far worse than their mean would, on some of its own pairs."""
+        given, targets = self._seen
+        error = (ensemble.candidate(name, given)[0] - targets).square()[~targets.isnan()].mean()
+        variance = (targets - targets.nanmean()).square().nanmean().clamp(min=LEAST_VARIANCE)
+        return bool(error > RUINED * variance or (error.isnan() and not variance.isnan()))
 
     def clearly_worse(self, new: Tensor, old: Tensor) -> bool:
         """More training usually helps, so a few pictures must show a large loss to stop it."""
@@ -163,12 +175,14 @@ class Judge:
         ensemble, clip = translator.ensemble(self.way), translator.codec(self.way.end).clip
         estimates, expected = self.guess(ensemble)[:DRAWN].chunk(2, 1)
         truths, solver, detail = self.truths[:DRAWN], translator.blueprint.solver, torch.zeros(())
+        drawn = self.batch.mapped(lambda each: each[:DRAWN])
         if features or ensemble.detail:
             given, noise = (
                 beside(self._given(slice(DRAWN)), estimates),
                 StreamNoise(0, truths.device),
             )
             detail = translator.bridge(self.way).sample(given, solver, solver.steps, noise)
+            detail = drawn.known(self.way.end, detail)
         if features:
             real = features_of(features, truths, 1)
 
@@ -185,8 +199,8 @@ class Judge:
             ensemble.detail.fill_(max(sound, default=0))
         with torch.autocast(truths.device.type, enabled=False):
             errors = truths - clip(estimates + ensemble.detail * detail)
-            doubt = min(2 * self.luck, MOST_DOUBT) / min(self.count, DRAWN) ** 0.75
-            ensemble.spread.fit(errors, expected, doubt)
+            doubt = 2 * self.luck / min(self.count, DRAWN) ** 0.75
+            ensemble.spread.fit(drawn.known(self.way.end, errors, torch.nan), expected, doubt)
 
     def keep_spread(self, ensemble: Ensemble, calibrated: Ensemble) -> None:
         """Networks that train on expect ever less error, whether or not they make less on new

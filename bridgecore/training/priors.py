@@ -19,11 +19,12 @@ MEAN_PICTURES = 128
 
 
 def probe_pairs(feed: Feed, ensemble: Ensemble) -> tuple[Given, Tensor]:
-    """Some distinct training pairs, aligned."""
+    """Some distinct training pairs, aligned. Missing targets are NaN."""
     way, pairs = ensemble.way, _distinct(feed, PROBE_PICTURES)
     batch = feed.probe(pairs, None, PROBE_VALUES, len(pairs))
     rows = np.asarray(batch.pairs)[:, SIDES.index(way.start)]
-    return ensemble.aligned(feed.placed(way, batch, rows).given(way)), batch.sides[way.end]
+    targets = batch.known(way.end, batch.sides[way.end], torch.nan)
+    return ensemble.aligned(feed.placed(way, batch, rows).given(way)), targets
 
 
 def fit_simple(feed: Feed, ensemble: Ensemble, unpaired: bool) -> None:

@@ -60,8 +60,8 @@ class Recipe:
     estimate: Estimation | None = None
     #: For pictures: if set, the bridge starts from an ensemble, which trains in stages.
     ensemble: Ensembling | None = None
-    #: Whether outputs that are vectors are held to the range of the real ones.
-    bounds: bool = False
+    #: Whether outputs are held to the bounds of the real ones.
+    bounds: bool = True
     #: What `translate` gives unless it is asked for steps or samples.
     output: Literal["draw", "mean"] = "draw"
     #: Training winds down once validation has gained nothing for this many steps, and for half of

@@ -1,7 +1,5 @@
 """A run folder: what was asked for, the checkpoint to resume from, and the best model."""
 
-import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -9,24 +7,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from bridgecore import ranks
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Protocol, Supervision
 from bridgecore.devices import describe_hardware, pick_device
 from bridgecore.errors import BridgecoreError
-from bridgecore.files import SCRATCH_PREFIX, locked, read_json, stamp, write_json
+from bridgecore.files import locked, plain_name, relative
 from bridgecore.model import model
-from bridgecore.model.tensors import read_tensors, write_tensors
+from bridgecore.model.tensors import read_tensors, under, write_tensors
 from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten
+from bridgecore.stamps import Format, damaged
 from bridgecore.training.ensembling import FROZEN, EnsembleTrainer
 from bridgecore.training.estimating import Estimates, fit_estimates
 from bridgecore.training.loop import Budget, spend
 from bridgecore.training.recipe import Recipe
 from bridgecore.training.trainer import Progress, Trainer
 
-VERSION = 2
+PLAN_FORMAT, CHECKPOINT_FORMAT = Format("run", 3, 3), Format("checkpoint", 3, 3)
 PLAN = "run.json"
 CHECKPOINT = "last.safetensors"
 DEFAULT_STEPS = 4000
@@ -49,6 +50,7 @@ class Request:
     def __post_init__(self) -> None:
         if self.steps and self.seconds:
             raise BridgecoreError("give a budget of steps or of time, not both")
+        plain_name(self.name, "the method")
 
     @property
     def name(self) -> str:
@@ -70,43 +72,55 @@ class Plan:
 
 
 def read_plan(folder: Path) -> Plan:
-    return build(Plan, read_json(folder / PLAN, "run", VERSION)["plan"])
+    return PLAN_FORMAT.read(folder / PLAN, "plan", Plan)
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    estimates: Estimates
+    hardware: str
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        header, tensors = read_tensors(folder / CHECKPOINT, CHECKPOINT_FORMAT)
+        try:
+            estimates = Estimates.unpack(header.get("estimates", {}), tensors)
+            return cls(build(Progress, header["progress"]), estimates, header["hardware"], tensors)
+        except (BridgecoreError, LookupError, TypeError) as error:
+            raise damaged(folder / CHECKPOINT, error) from error
+
+    def part(self, name: str) -> dict[str, Tensor]:
+        return under(name, self.tensors)
 
 
 def read_progress(folder: Path) -> Progress:
-    header, _ = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
-    return build(Progress, header["progress"])
-
-
-def read_estimates(folder: Path) -> Estimates:
-    header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
-    return Estimates.unpack(header.get("estimates", {}), tensors)
+    return Checkpoint.read(folder).progress
 
 
 def read_unseeing(folder: Path) -> model.Model | None:
     """An ensemble as it was before it trained on its validation pairs. None if it never did."""
-    header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
-    if not any(stint.finishing for stint in build(Progress, header["progress"]).stints):
+    saved = Checkpoint.read(folder)
+    if not any(stint.finishing for stint in saved.progress.stints):
         return None
-    found, prefix = model.Model.open(folder), f"{FROZEN}."
-    own = {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-    found.translator.load_state_dict(own)
+    found = model.Model.open(folder)
+    found.translator.load_state_dict(saved.part(FROZEN))
     return found
 
 
-def make_plan(request: Request, recipe: Recipe, store: Store, data: Path, folder: Path) -> Plan:
-    return Plan(request, recipe, store.digest, os.path.relpath(data.resolve(), folder.resolve()))
+def make_plan(request: Request, recipe: Recipe, store: Store, folder: Path) -> Plan:
+    return Plan(request, recipe, store.digest, relative(store.path or folder, folder))
 
 
 def relink(folder: Path, data: Path) -> None:
     """Point a run that trained elsewhere at this copy of its store."""
-    plan, path = read_plan(folder), os.path.relpath(data.resolve(), folder.resolve())
+    plan, path = read_plan(folder), relative(data, folder)
     if plan.data_path != path:
         _write_plan(replace(plan, data_path=path), folder)
 
 
 def _write_plan(plan: Plan, folder: Path) -> None:
-    write_json(folder / PLAN, stamp("run", VERSION) | {"plan": describe(plan)})
+    PLAN_FORMAT.write(folder / PLAN, "plan", plan)
 
 
 def run(
@@ -122,11 +136,16 @@ def run(
         budget, seed = plan.request.budget, plan.request.seed
         create = EnsembleTrainer if plan.recipe.ensemble else Trainer
         if (folder / CHECKPOINT).exists():
-            header, tensors = read_tensors(folder / CHECKPOINT, "checkpoint", VERSION)
-            estimates = Estimates.unpack(header.get("estimates", {}), tensors)
+            saved = Checkpoint.read(folder)
+            estimates = saved.estimates
             trainer = create(plan.recipe, data, seed, pick_device(), estimates)
-            trainer.restore(build(Progress, header["progress"]), tensors)
-            _save_model(trainer, plan, folder, header["hardware"])
+            try:
+                trainer.restore(saved.progress, saved.tensors)
+            except (KeyError, RuntimeError) as error:
+                raise damaged(folder / CHECKPOINT, error) from error
+            if not _holds_model_of(saved, folder):
+                _save_model(trainer, plan, folder, saved.hardware)
+            del saved
         else:
             span = (started, budget.seconds) if budget.seconds else None
             estimates = fit_estimates(plan.recipe, data, seed, budget.steps, span)
@@ -142,11 +161,28 @@ def run(
             hardware += f", {ranks.count()} ranks" * (ranks.count() > 1)
             header = {"progress": describe(trainer.progress), "hardware": hardware}
             header, tensors = header | {"estimates": records}, trainer.tensors() | fitted
-            write_tensors(folder / CHECKPOINT, "checkpoint", VERSION, header, tensors)
+            write_tensors(folder / CHECKPOINT, CHECKPOINT_FORMAT, header, tensors)
             _save_model(trainer, plan, folder, hardware)
 
         spend(trainer, budget, started + trainer.waited, save, watch, stop or Event())
     return trainer.progress
+
+
+def _holds_model_of(saved: Checkpoint, folder: Path) -> bool:
+    """Before checksums, the two files' agreement is all that vouches for either."""
+    try:
+        header, weights = read_tensors(folder / model.FILE, model.FORMAT)
+    except BridgecoreError:
+        return False
+    if header.get("lineage", {}).get("steps") != saved.progress.step:
+        return False
+    for name, tensor in saved.part("best").items():
+        if name not in weights or not tensor.nan_to_num().equal(weights[name].nan_to_num()):
+            raise BridgecoreError(
+                f"{folder}: {CHECKPOINT} and {model.FILE} disagree, so one is damaged; neither was"
+                " changed"
+            )
+    return True
 
 
 def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> None:
@@ -190,8 +226,6 @@ def _claimed(folder: Path, plan: Plan) -> Iterator[Plan]:
     if not (folder / PLAN).exists() and any(folder.glob("[!.]*")):
         raise BridgecoreError(f"{folder}: holds other files; train into a new or empty folder")
     with locked(folder, "run"):
-        for leftover in folder.glob(f"{SCRATCH_PREFIX}*"):
-            shutil.rmtree(leftover)
         if (folder / CHECKPOINT).exists() or (folder / model.FILE).exists():
             stored = read_plan(folder)
             _check_same(stored, plan, folder)
@@ -204,6 +238,8 @@ def _claimed(folder: Path, plan: Plan) -> Iterator[Plan]:
 def _check_same(stored: Plan, asked: Plan, folder: Path) -> None:
     old, new = (flatten(describe(plan.request)) for plan in (stored, asked))
     keys = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    # The command gives text where Python gives numbers.
+    keys = [key for key in keys if str(old.get(key)) != str(new.get(key))]
     changes = [f"{key} {old.get(key, 'unset')}, not {new.get(key, 'unset')}" for key in keys]
     if stored.data_digest != asked.data_digest:
         changes.append("other data")

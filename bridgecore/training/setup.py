@@ -37,6 +37,8 @@ def create_translator(
         codecs = recipe.codecs.create(task, windows)
         for side, codec in codecs.items():
             fit_scaling(codec.to(device).scaling, data, rows, side)
+            seen = data.revealed.marginal("source" if side == "guide" else side)
+            codec.familiarity.fit(data.samples[side], seen, codec.scaling)
         feed = Feed(data, codecs, windows, flip=False)
         anchored = [way for way in recipe.ways if way.end not in estimates.fitted]
         fits = {way: _fit_link(recipe, feed, way, device) for way in anchored}
@@ -66,12 +68,12 @@ def create_translator(
             recipe.output,
         )
         translator = Translator(blueprint, codecs, estimates.fitted)
-    for side in links:
-        if (bounds := codecs[side].scaling.bounds) is not None:
-            ends = estimates.open_ends.get(side, (False, False))
-            bounds.copy_(
-                torch.from_numpy(fit_bounds(data.samples[side], rows.marginal(side), ends))
-            )
+    for side in links if recipe.bounds and not recipe.fuses else ():
+        # A new picture may well be brighter than any so far.
+        usual = task.domains[side].kind != "vector"
+        ends = estimates.open_ends.get(side, (usual, usual))
+        bounds = fit_bounds(data.samples[side], task.domains[side], rows.marginal(side), ends)
+        codecs[side].scaling.bounds.copy_(torch.from_numpy(bounds))
     for way, (anchor, _) in () if recipe.ensemble else fits.items():
         translator.bridge(way).anchor = anchor
     return translator.to(device)

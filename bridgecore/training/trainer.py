@@ -16,6 +16,7 @@ from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
 from bridgecore.devices import has_fast_bf16, room_for_data
 from bridgecore.errors import BridgecoreError
+from bridgecore.model.tensors import under
 from bridgecore.model.translator import Translator
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Feed
@@ -27,7 +28,13 @@ from bridgecore.training.recipe import PRETRAINING, Recipe
 from bridgecore.training.setup import create_translator
 from bridgecore.training.speckling import fit_speckle
 from bridgecore.training.stages import Stint
-from bridgecore.training.validation import FEWEST_TO_JUDGE, Validator, clearly_improves, improves
+from bridgecore.training.validation import (
+    FEWEST_TO_JUDGE,
+    RUINED,
+    Validator,
+    clearly_improves,
+    improves,
+)
 
 #: A loss this many times its first value has diverged, even while it is finite.
 DIVERGED = 1e3
@@ -180,10 +187,7 @@ class Trainer:
         self._losses.clear()
         sane = torch.stack(torch._foreach_norm(self._weights[0])).isfinite().all()
         if not (sane and means["loss"] < DIVERGED * max(first, 1)):
-            raise BridgecoreError(
-                f"training diverged by step {self.progress.step}: the loss went from {first:.3g}"
-                f" to {means['loss']:.3g}; lower optimiser.lr from {self.recipe.optimiser.lr:g}"
-            )
+            raise self._diverged(f"the loss went from {first:.3g} to {means['loss']:.3g}")
         self._record(means)
 
     def validate(self) -> None:
@@ -219,7 +223,9 @@ class Trainer:
             # Around an estimate the untrained bridge is sound, and luck must not replace it.
             untrained = self.recipe.estimate and not self.progress.best_steps.get(ways[0].label)
             judge = clearly_improves if untrained else improves
-            return bool(new.isfinite().all()) and (not old or judge(new, torch.cat(old)))
+            if not new.isfinite().all():
+                return False
+            return judge(new, torch.cat(old)) if old else all(map(self._sound, ways))
 
         ways = list(scores)
         if ways and (self.recipe.network.joint or self.recipe.codecs.learnt):
@@ -243,6 +249,8 @@ class Trainer:
     def compile(self) -> None:
         """Fuse the kernels of the networks in training. Where that fails, they run as they are."""
         import_module("torch._dynamo").config.suppress_errors = True
+        # Realism probes gradients before the backward pass, which must thus keep its buffers.
+        import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
         parts = [
             (self.translator.bridge(way).network, "forward") for way in self.translator.directions
         ]
@@ -252,32 +260,59 @@ class Trainer:
                 setattr(module, name, torch.compile(getattr(module, name), dynamic=False))
 
     def settle(self) -> None:
-        """Make `best` ready to save. Where nothing was validated, it is the latest average, or
-        around an estimate the untrained bridge."""
+        """Make `best` ready to save. Where nothing was validated, it is the latest average
+        that was not ruined, or around an estimate the untrained bridge."""
         self._set_steps()
         for way in self.translator.directions:
-            if way.label not in self.progress.best_scores and not self.recipe.estimate:
+            vouched = way.label in self.progress.best_scores or self.recipe.estimate
+            if not vouched and self._sound(way):
                 self._keep(way)
 
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that, with `progress`, make up the whole state."""
-        parts = {
-            "weights": self.translator.state_dict(),
-            "average": self.average.state_dict(),
-            "best": self.best.state_dict(),
-            "optimiser": self.optimiser.state,
-            "memory": self.memory,
-        }
+        parts = {part: translator.state_dict() for part, translator in self._translators().items()}
+        parts |= {"optimiser": self.optimiser.state, "memory": self.memory}
         return {f"{part}.{key}": t for part, tensors in parts.items() for key, t in tensors.items()}
 
     def restore(self, progress: Progress, saved: dict[str, Tensor]) -> None:
         self.progress = progress
-        for name, tensor in self.tensors().items():
-            tensor.copy_(saved[name])
-        for name, tensor in saved.items():
-            if name.startswith("memory."):
-                self.memory[name.removeprefix("memory.")] = tensor
+        for part, translator in self._translators().items():
+            translator.load_state_dict(under(part, saved))
+        for name, tensor in self.optimiser.state.items():
+            tensor.copy_(saved[f"optimiser.{name}"])
+        self.memory |= under("memory", saved)
         self._set_steps()
+
+    def _translators(self) -> dict[str, Translator]:
+        return {"weights": self.translator, "average": self.average, "best": self.best}
+
+    def _sound(self, direction: Direction) -> bool:
+        """Whether the average may replace a best model that no validation has vouched for. One
+        that is ruined when the budget ends has diverged."""
+        progress = self.progress
+        if self.recipe.prediction.latest < 1:  # it has no mean, so its loss must tell
+            if progress.step < 2:
+                return progress.share == 1
+            losses = [entry["loss"] for entry in progress.history if "loss" in entry]
+            error, usual = max(losses[-1:], default=0), RUINED * (progress.first_loss or math.inf)
+        else:
+            if (key := f"misfit.{direction.end}") not in self.memory:
+                self.memory[key] = self.validator.misfit(self.best, direction)
+            error, usual = (
+                float(self.validator.misfit(self.average, direction)),
+                float(self.memory[key]),
+            )
+        if error <= RUINED * usual:
+            return True
+        if self.progress.share == 1:
+            raise self._diverged("it is far worse than it was untrained")
+        return False
+
+    def _diverged(self, sign: str) -> BridgecoreError:
+        return BridgecoreError(
+            f"training diverged by step {self.progress.step}: {sign}; lower optimiser.lr from"
+            f" {self.recipe.optimiser.lr:g}"
+        )
 
     def _set_steps(self) -> None:
         if steps := self.progress.sampling_steps:

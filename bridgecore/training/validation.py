@@ -11,6 +11,7 @@ copies it. Neither can tell whether the correspondence is the true one.
 from dataclasses import replace
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,6 +35,10 @@ MOST_VALUES = 2**21
 MOST_STEPS = 16
 REFERENCE_ROWS = 10_000
 DENOISING_TIMES = 12
+#: A model is ruined if its squared error is this many times the untrained one's, and the mean's.
+RUINED = 3.0
+#: Telling a ruined model takes few samples. So few may vary less than the scaled data does.
+MISFIT_VALUES, MISFIT_SAMPLES, LEAST_VARIANCE = 2**16, 64, 0.1
 FEWEST_TO_JUDGE, FEWEST_FOR_CORRECTION = 5, 50
 #: Over a whole picture, the score cannot tell varied detail from leftover noise. With full credit
 #: for variety, a barely trained, grainy model would tie with a clean one.
@@ -119,7 +124,7 @@ class Validator:
             mismatch = self._chamfer(as_points(outputs), as_points(truth), direction.end)
         else:
             given, mismatch = self._given(translator, direction), 0.0
-        draws = [sample(direction, given) * unit for _ in range(2)]
+        draws = [batch.excused(direction.end, sample(direction, given)) * unit for _ in range(2)]
         distance = _jaccard if translator.codec(direction.end).domain.kind == "voxels" else rms
         scores = (
             energy_score(draws[0], draws[1], truth * unit, self.variety, distance).cpu() + mismatch
@@ -133,7 +138,8 @@ class Validator:
         pairs than the energy score does."""
         given, bridge = self._given(translator, direction), translator.bridge(direction)
         estimate, truth = translator.estimates[direction.end], self.batches[direction.end]
-        latents = estimate.errors.encode(cast(Tensor, given.guess), truth.sides[direction.end])
+        targets = truth.known(direction.end, truth.sides[direction.end], torch.nan)
+        latents = estimate.errors.encode(cast(Tensor, given.guess), targets)
         noise, total = StreamNoise(0, latents.device), torch.zeros(len(latents))
         condition = bridge.condition(Given(estimate.context(given.stacked())), noise)
         for time in Angular().times(bridge.process, DENOISING_TIMES)[:-1]:
@@ -144,6 +150,21 @@ class Validator:
             found = bridge.estimate(state, t, condition).target if trained else normal.base
             total += mse(found / normal.gain, latents / normal.gain).cpu()  # type: ignore[arg-type]
         return self._per_sample(total / DENOISING_TIMES, direction)
+
+    @torch.no_grad()
+    def misfit(self, translator: Translator, direction: Direction) -> Tensor:
+        """The mean's squared error on a few training samples, but at least the targets' variance.
+        Without pairs, any sample stands for a partner."""
+        rows, feed = self.feed.data.train, self.feed
+        if len(rows.pairs):
+            batch = feed.probe(rows.pairs, None, MISFIT_VALUES, MISFIT_SAMPLES)
+        else:
+            start, end = (feed.batch({s: np.resize(rows.marginal(s), 4)}) for s in direction.value)
+            batch = end._replace(sides=start.sides | end.sides)
+        truth = batch.sides[direction.end]
+        made = translator.mean(direction, feed.guessed(translator, direction, batch))
+        error = mse(batch.excused(direction.end, made), truth).mean()
+        return error.maximum(truth.var(correction=0).clamp(min=LEAST_VARIANCE)).cpu()
 
     def _per_sample(self, scores: Tensor, direction: Direction) -> Tensor:
         """A probe repeats its samples if they are few."""
@@ -157,8 +178,9 @@ class Validator:
         given, count = self._given(translator, direction), self.distinct[direction.end]
         if count < FEWEST_FOR_CORRECTION or given.guess is None:
             return 0.0
-        errors = (self.batches[direction.end].sides[direction.end] - given.guess[:, :-1])[:count]
-        offered = translator.correction(direction, given)[:count]
+        batch, end = self.batches[direction.end], direction.end
+        errors = batch.known(end, batch.sides[end] - given.guess[:, :-1])[:count]
+        offered = batch.known(end, translator.correction(direction, given))[:count]
         share = ((errors * offered).sum() / offered.square().sum()).nan_to_num(0).clamp(0, 1)
         before, after = (mse(errors, each * offered) for each in (0, share))
         return float(share) * clearly_improves(after, before, 3)

@@ -14,6 +14,7 @@ import numpy as np
 
 from bridgecore.cores import usable_cores
 from bridgecore.data.domains import MOST_UNREGISTERED, MOST_VOXELS
+from bridgecore.data.intake import Intake
 from bridgecore.data.readers import read_views
 from bridgecore.data.rendering import Camera, render_voxels, ring
 from bridgecore.data.shapes import read_binvox
@@ -113,7 +114,7 @@ class Conversion:
             return grid, np.empty(0)
         if len(files := [file for file in shape.renderings if file.is_file()]) < self.views:
             raise BridgecoreError(f"has {len(files)} renderings, not {self.views}")
-        views = read_views(files[: self.views], self.size)
+        views = read_views(files[: self.views], Intake(self.size))
         return grid, np.broadcast_to(views, (*views.shape[:3], 3))
 
     def _cameras(self, shape: Shape) -> list[Camera]:

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from bridgecore.data.domains import check_sample_type
+from bridgecore.data.names import list_files
 from bridgecore.data.pictures import SUFFIXES as PICTURES
-from bridgecore.data.readers import list_files
 from bridgecore.data.shapes import is_occupancy
 from bridgecore.data.splits import Split
 from bridgecore.data.tables import read_table, read_text

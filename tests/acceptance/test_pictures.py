@@ -5,8 +5,7 @@ from bridgecore import load
 from bridgecore.data.domains import SIDES
 from bridgecore.data.splits import Split
 from bridgecore.data.store import open_store
-from bridgecore.evaluation.measures import as_tensor
-from bridgecore.metrics.image import psnr
+from bridgecore.evaluation.measures import Tally, as_tensor
 from stages.preparers import Depth, Faces, Paths
 
 COMPARED = "auto,paired,regression,lddbm,sdb"
@@ -71,7 +70,8 @@ def test_slow_learners_on_depth(depth, run, tmp_path, method):
         store.samples[s].take(r) for s, r in zip(SIDES, store.pairs_in(Split.TEST).T, strict=True)
     )
     mean = model.translate(sources[..., None], steps=model.mean_steps, samples=8).mean(1)
-    score = float(psnr(as_tensor(mean, 255), as_tensor(targets, 255)).mean())
+    (tally := Tally(["psnr"])).add(as_tensor(mean, 255), as_tensor(targets, 255))
+    score = tally.means()["psnr"]
     print(f"  {method}, mean: psnr {score:.2f}")
     assert score > result["controls"]["mean target"]["psnr"] + 0.5
 

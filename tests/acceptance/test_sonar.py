@@ -9,7 +9,8 @@ import torch
 import bridgecore as product
 from bridgecore.codecs.speckle import Speckle
 from bridgecore.data.domains import Direction
-from bridgecore.data.pictures import read_picture, square
+from bridgecore.data.pictures import read_picture
+from bridgecore.data.resizing import resized
 from bridgecore.data.splits import Split
 from bridgecore.evaluation.benchmark import Benchmark
 from bridgecore.evaluation.measures import as_tensor
@@ -87,7 +88,7 @@ def test_one_model_does_the_work_of_two(study, way):
 
 def test_the_simulator_has_about_the_tones_of_real_frames(shared, tmp_path):
     frames = sorted(shared.glob("marine_debris_fls/*/Images/*.png"))
-    real = np.stack([square(read_picture(each), 64, whole=True) for each in frames])
+    real = np.stack([resized(read_picture(each), 64) for each in frames])
     ours = Simulator(300).write(None, tmp_path / "data.h5").samples["source"].take(np.arange(300))
     distance = total_variation(*(histogram(as_tensor(each, 255)) for each in (real, ours)))
     print(f"from simulated to real frames: {distance:.3f}")

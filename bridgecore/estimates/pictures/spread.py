@@ -32,9 +32,9 @@ class Spread(nn.Module):
         return (self.scale[0] * expected + self.scale[1]) * self._field(noise)
 
     def fit(self, errors: Tensor, expected: Tensor, doubt: float) -> None:
-        """`errors` are held-out truths less single draws. Few pictures show too little of what can
-        go wrong, so the band is widened by the share `doubt`."""
-        table = (errors / expected).transpose(0, 1).flatten(1).double()
+        """`errors` are held-out truths less single draws, or NaN. Few pictures show too little of
+        what can go wrong, so the band is widened by the share `doubt`."""
+        table = (errors / expected).nan_to_num().transpose(0, 1).flatten(1).double()
         products = table @ table.T / table.shape[1]
         products.diagonal().mul_(1.001).add_(1e-9)
         sizes = products.diagonal().sqrt()
@@ -42,6 +42,9 @@ class Spread(nn.Module):
         noise = torch.randn(DRAWS, len(table), 64, 64, generator=torch.Generator().manual_seed(0))
         field = self._field(noise.to(errors))[..., ::3, ::3]
         ends = field.quantile(field.new_tensor(BAND), 0).abs().flatten()
+        if not (known := ~errors.isnan()).any():
+            return
+        errors, expected = errors[known], expected[known]
         step = 1 + 2 * (errors.numel() // (2 * MOST_VALUES))
         errors, expected = (each.flatten()[::step] for each in (errors.abs(), expected))
         # How far the band's nearer end would reach at each pixel, at a deviation of 1.

@@ -1,0 +1,58 @@
+"""`evaluate`: a model's test scores, beside its controls."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from bridgecore import load
+from bridgecore.data.domains import Direction
+from bridgecore.data.store import open_store
+from bridgecore.evaluation.benchmark import check_fit
+from bridgecore.evaluation.fusion import benchmark_for
+from bridgecore.evaluation.pictures import measure_candidates, measure_pixel_band
+from bridgecore.evaluation.vectors import measure_band, measure_rivals, uses_unpaired
+from bridgecore.metrics.catalogue import METRICS
+from bridgecore.model.model import Model
+from bridgecore.settings import Steps, convert
+
+Where = str | os.PathLike[str]
+
+
+def evaluate(
+    model: Model | Where,
+    data: Where,
+    *,
+    steps: Iterable[int] = (),
+    reverse: bool = False,
+    fuse: bool = False,
+    metrics: Iterable[str] = (),
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Test scores by step count, beside the controls, with their protocol."""
+    counts = convert(list[Steps], list(steps), "steps")
+    model, store = model if isinstance(model, Model) else load(model), open_store(Path(data))
+    check_fit(model, store)
+    direction = Direction.REVERSE if reverse else model.translator.directions[0]
+    benchmark = benchmark_for(store, model.fuses or fuse, direction, metrics)
+    scores = benchmark.measure_model(model, counts, seed)
+    if model.draw_steps in scores:
+        scores[model.draw_steps] |= measure_band(benchmark, model, seed)
+        scores[model.draw_steps] |= measure_pixel_band(benchmark, model, seed)
+    rivals = measure_rivals(benchmark, model.lineage["request"], uses_unpaired(model))
+    rivals |= measure_candidates(benchmark, model)
+    rows = (*scores.values(), *rivals.values())
+    used = {name: METRICS[name].protocol for row in rows for name in row}
+    return {
+        "scores": scores,
+        "default_steps": model.default_steps,
+        "draw_steps": model.draw_steps,
+        "controls": rivals | benchmark.measure_controls(),
+        "codec_ceiling": benchmark.measure_ceiling(model),
+        "conditions": {
+            name: {"model": row} | benchmark.controls_by_condition().get(name, {})
+            for name, row in benchmark.model_by_condition(model, seed).items()
+        },
+        "protocol": benchmark.protocol() | {"metrics": used},
+        "model": model.lineage,
+    }

@@ -1,0 +1,154 @@
+"""What a model asks of its inputs: how they are taken in, and that they are like training's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from bridgecore.codecs.base import Codec
+from bridgecore.data.domains import Direction, Domain, check_sample_type, conform
+from bridgecore.data.intake import Channels, Intake
+from bridgecore.data.missing import as_floats
+from bridgecore.data.pictures import Size
+from bridgecore.data.ranges import extremes
+from bridgecore.data.shapes import is_occupancy
+from bridgecore.errors import BridgecoreError, listed
+from bridgecore.settings import Count, Seed, Steps, build
+
+#: A column is judged alone only if training had this many rows, and the input that many.
+FEWEST_SEEN, FEWEST_GIVEN = 50, 5
+
+
+class UnlikeWarning(UserWarning):
+    """Some inputs are unlike the training data."""
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The options of `translate`, in any interface. None leaves a choice to the model."""
+
+    steps: Steps | None = None
+    seed: Seed = 0
+    reverse: bool = False
+    samples: Count | None = None
+    size: Size | None = None
+    #: Whether pictures keep their size, though training resized them.
+    own_size: bool = False
+    half: Literal["left", "right", "none"] | None = None
+    channels: Channels | None = None
+    #: Whether a picture's gaps are predicted, rather than left missing.
+    fill: bool = False
+    allow_unlike: bool = False
+
+    @classmethod
+    def of(cls, **values: Any) -> "Translation":
+        if str(values.get("size")).lower() == "none" and values.get("size") is not None:
+            values |= {"size": None, "own_size": True}
+        return build(cls, values)
+
+    @property
+    def direction(self) -> Direction:
+        return Direction.REVERSE if self.reverse else Direction.FORWARD
+
+    def intake(self, codec: Codec, guide: bool = False) -> Intake:
+        """As `prepare` took this side in, unless these options say otherwise."""
+        domain, half = codec.domain, None if guide or self.half == "none" else self.half
+        return Intake(
+            None if self.own_size else self.size or domain.square or None,
+            domain.whole,
+            domain.classes,
+            half,
+            domain.joined / 2 if domain.half and not self.half else None,
+            domain.kind == "views",
+            codec.scaling.nodata,
+            self.channels or ("first" if domain.channels_first else "last"),
+            domain.channels,
+        )
+
+
+def as_batch(array: np.ndarray, domain: Domain, intake: Intake) -> tuple[np.ndarray, bool]:
+    """A caller's array, taken in; and whether it was one sample."""
+    if domain.kind == "vector":
+        alone = array.ndim == 0 or (array.ndim == 1 and domain.channels > 1)
+    elif domain.kind != "image":
+        alone = array.ndim == len(domain.shape)
+    else:  # (a, b, c) is one picture if it can have channels, and otherwise a batch of grey ones
+        axis = 0 if intake.channels == "first" else -1
+        alone = array.ndim == 2 or (
+            array.ndim == 3 and array.shape[axis] in (1, 3, domain.channels)
+        )
+    batch = array[None] if alone else array
+    if batch.ndim == 0 or batch.size == 0:
+        raise BridgecoreError("the input is empty")
+    if batch.dtype.kind not in "biuf":
+        raise BridgecoreError(f"expected {domain}, but found {batch.dtype} values")
+    if domain.kind == "voxels":
+        return batch.astype(bool) if is_occupancy(batch) else batch, alone
+    return intake(intake.laid_out(batch)), alone
+
+
+def checked(batch: np.ndarray, domain: Domain, side: str, whole: bool) -> np.ndarray:
+    """In the model's own type and channels. `whole` says that it takes one size only."""
+    batch = conform(batch, domain)
+    if whole:
+        _check_size(batch, domain, side)
+    # One type per domain, so that equal values draw equal noise.
+    with np.errstate(over="ignore"):
+        batch = batch.astype(np.float64 if domain.kind == "vector" else domain.dtype, copy=False)
+    if batch.dtype.kind == "f" and np.isinf(batch).any():
+        raise BridgecoreError(f"the {side} holds infinity, or values beyond {batch.dtype}")
+    return batch
+
+
+def _check_size(batch: np.ndarray, domain: Domain, side: str) -> None:
+    """Where samples are read whole, nothing but the count of views may differ from training."""
+    check_sample_type(batch.dtype, batch.shape[1:])
+    free = int(domain.kind == "views")
+    found, wanted = batch.shape[1 + free : 1 + len(domain.size)], domain.size[free:]
+    if found != wanted:
+        sizes = ["×".join(map(str, size[::-1])) for size in (found, wanted)]
+        advice = "" if domain.kind == "voxels" else "; --size resizes pictures"
+        raise BridgecoreError(f"the {side} is {sizes[0]}, but the model takes {sizes[1]}{advice}")
+
+
+class Screen:
+    """Compares all inputs of one side with the training data. One odd vector or faint picture may
+    be real, so those are refused only if most are."""
+
+    def __init__(self, codec: Codec, label: Callable[[int], str]) -> None:
+        self.codec, self.label = codec, label
+        self._parts: list[tuple[np.ndarray, ...]] = []
+        self._columns, self._example = np.zeros(codec.domain.channels), np.zeros(2)
+
+    def add(self, rows: np.ndarray, batch: np.ndarray) -> None:
+        found = self.codec.familiarity.of(batch)
+        if (plain := found.far | found.shrunk).any() and not any(
+            p[2].any() or p[3].any() for p in self._parts
+        ):
+            self._example = extremes(as_floats(batch[plain.argmax()]).reshape(-1, 1))[:, 0]
+        self._parts.append((rows, found.unlike, found.far, found.shrunk))
+        self._columns += found.columns
+
+    def verdict(self, allowed: bool) -> str | None:
+        """Refuses plainly other units, unless they are `allowed`. Names what else is unlike."""
+        rows, unlike, far, shrunk = map(np.concatenate, zip(*self._parts, strict=True))
+        known, vectors = self.codec.familiarity, self.codec.domain.kind == "vector"
+        low, high = known.usual.cpu().numpy()
+        seen = f"training saw {np.fmin.reduce(low):.4g} to {np.fmax.reduce(high):.4g}"
+        advice = "convert the units, or pass --allow-unlike"
+        if not allowed and (max(far.mean(), shrunk.mean()) > 0.5 or (far.any() and not vectors)):
+            first, *others = rows[far | shrunk].tolist()
+            span = "{:.4g} to {:.4g}".format(*self._example)
+            more = f", and {len(others):,} more are as unlike it" * bool(others)
+            raise BridgecoreError(f"{self.label(first)}: spans {span}, but {seen}{more}; {advice}")
+        judged = vectors and known.count >= FEWEST_SEEN and len(rows) >= FEWEST_GIVEN
+        for at in np.flatnonzero(self._columns > len(rows) / 2) if judged and not allowed else ():
+            raise BridgecoreError(
+                f"{self.label(rows[0])} and most others: column {at} lies far outside the"
+                f" {low[at]:.4g} to {high[at]:.4g} that training saw; {advice}"
+            )
+        if not unlike.any():
+            return None
+        names = list(map(self.label, rows[unlike].tolist()))
+        return f"unlike the training data, so trust their outputs less: {listed(names, 20)}; {seen}"
