@@ -1,5 +1,6 @@
 """`prepare` and `train` as functions. Each does what the command of its name does."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -29,9 +30,12 @@ PREVIEW_SECONDS, PREVIEW_SHARE = 60, 0.02
 def prepare(
     source: Where, target: Where | None = None, *, pairs: Where, out: Where, **options: Any
 ) -> Store:
-    """`options` are the command's, with `_` for `-`."""
+    """`options` are the command's, with `_` for `-`. What it leaves out is logged."""
     values = describe(options) | {"source": source, "target": target, "pairs": pairs}
-    return prepare_store(build(Preparation, values), Path(out))[0]
+    store, notes = prepare_store(build(Preparation, values), Path(out))
+    for note in notes:
+        logging.getLogger("bridgecore").warning(note)
+    return store
 
 
 def train(

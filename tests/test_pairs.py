@@ -43,7 +43,7 @@ def test_a_group_file_matches_as_people_type_it_or_stops(prepare, folder, blocks
     assert set(splits[:, 0]) == set(Split)
     for changed, message in (
         ([*lines, "99,x"], "no sample is named '99' on line 50"),
-        (lines[1:], r"no line for .*000\.png"),
+        (lines[1:], r"no group to .*000\.png"),
         ([*lines, "7,other"], "line 50: '7' is in group 'p1' already"),
     ):
         with pytest.raises(BridgecoreError, match=message):

@@ -22,6 +22,7 @@ SUBJECTS = ("input", "data", "source", "outputs", "folder", "model")
 #: PyTorch and its libraries say this only in their messages.
 NO_MEMORY = (
     r"(?i)allocate memory|out of memory|bad_alloc|could not create a primitive$|start new thread"
+    r"|map segment"
 )
 
 
@@ -43,18 +44,17 @@ def plain_errors(subject: object = "") -> Iterator[None]:
         yield
     except BridgecoreError as error:
         _fail(str(error))
-    except (MemoryError, OSError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or re.search(NO_MEMORY, str(error)):
-            _fail(
-                f"{subject}: " * bool(subject) + f"not enough memory ({error})".removesuffix(" ()")
-            )
-        if not isinstance(error, OSError):
-            raise
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             raise
         _fail(f"this needs {error.name}; install bridgecore with its `{EXTRAS[error.name]}` extra")
+    except (ImportError, MemoryError, OSError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or re.search(NO_MEMORY, str(error)):
+            cause = f"not enough memory ({error})".removesuffix(" ()")
+            _fail(f"{subject}: {cause}" if subject else cause)
+        if not isinstance(error, OSError):
+            raise
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         _fail("interrupted", 130)
     finally:

@@ -87,7 +87,7 @@ def _fill_in(
             if old not in (None, key):
                 raise BridgecoreError(f"{path} line {line}: '{name}' is in group '{old}' already")
             groups[at][side][row] = key
-            if not at:
+            if key and not at:
                 named[side][row] = True
     if unknown and not partial:
         raise BridgecoreError(f"{path}: no sample is named {listed(unknown)}; {_PARTIAL}")
@@ -97,7 +97,7 @@ def _fill_in(
         c.label(int(r)) for c, n in zip(parts[0], named, strict=True) for r in np.flatnonzero(~n)
     ]
     if left and not partial:
-        raise BridgecoreError(f"{path}: has no line for {listed(left)}; {_PARTIAL}")
+        raise BridgecoreError(f"{path}: gives no group to {listed(left)}; {_PARTIAL}")
 
 
 def _entries(path: Path) -> list[tuple[int, str, str]]:

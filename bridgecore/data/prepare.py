@@ -17,13 +17,14 @@ from bridgecore.data.holding_out import (
     without_copies,
 )
 from bridgecore.data.intake import Intake
-from bridgecore.data.missing import NO_READING, holdable
+from bridgecore.data.missing import NO_READING, holdable, is_missing
 from bridgecore.data.names import fold
 from bridgecore.data.options import FOLDERS, SIDE_BY_SIDE, Part, Preparation
 from bridgecore.data.pairing import find_pairs, partners
 from bridgecore.data.patterns import wildcards
 from bridgecore.data.readers import Collection, list_problems, open_collection, refuse_problems
 from bridgecore.data.resizing import are_classes
+from bridgecore.data.samples import Samples
 from bridgecore.data.splits import LEFT_OUT, Split
 from bridgecore.data.spool import Spool
 from bridgecore.data.store import About, Store, check_replaceable, write_store
@@ -63,9 +64,7 @@ def prepare(asked: Preparation, out: Path) -> tuple[Store, list[str]]:
         for side in cut_to_one_area(spools, pairs) if registered else ():
             spools[side].write(folder / side)
         samples = {side: spool.samples(folder / side) for side, spool in spools.items()}
-        domains = {
-            side: _described(samples[side].domain, side, spools, options) for side in samples
-        }
+        domains = {side: _described(samples[side], side, spools, options) for side in samples}
         task = describe_task(domains, samples, pairs, label, registered)
         if options.size and not {"image", "views"} & {each.kind for each in domains.values()}:
             raise BridgecoreError(
@@ -153,9 +152,11 @@ def holds_classes(collection: Collection) -> bool:
     return are_classes(picture for batch in batches for picture in batch)
 
 
-def _described(domain: Domain, side: str, spools: dict[str, Spool], options: Preparation) -> Domain:
+def _described(
+    samples: Samples, side: str, spools: dict[str, Spool], options: Preparation
+) -> Domain:
     """With how its samples were taken in, so that a model can do the same."""
-    spool, dtype = spools[side], np.dtype(domain.dtype)
+    spool, domain, dtype = spools[side], samples.domain, samples.values.dtype
     files, intake = spool.collections[0], spool.collections[0].intake
     if (code := _declared(options, side)) and not holdable(code, dtype):
         raise BridgecoreError(f"--{side}-nodata {code[0]:g}: {files.path} holds {dtype} values")
@@ -170,10 +171,15 @@ def _described(domain: Domain, side: str, spools: dict[str, Spool], options: Pre
     if intake.half:
         heights, widths = spool.original_sizes().T
         joined = 2 * widths[0] / heights[0] * (widths * heights[0] == heights * widths[0]).all()
+    nodata, batches = (
+        spool.nodata(dtype),
+        map(samples.take, samples.batches(np.arange(len(samples)))),
+    )
     return replace(
         domain,
-        nodata=spool.nodata(dtype),
-        gaps=spool.gaps,
+        nodata=nodata,
+        gaps=bool(nodata or dtype.kind == "f")
+        and any(is_missing(b, nodata).any() for b in batches),
         resized=sized and domain.kind == "image",
         square=(intake.size or 0) * (sized and not shrunk),
         classes=intake.classes,

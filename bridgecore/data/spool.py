@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bridgecore.data.domains import Domain, conform
-from bridgecore.data.missing import coded, holdable, is_missing
+from bridgecore.data.missing import coded, holdable
 from bridgecore.data.readers import Collection
 from bridgecore.data.samples import Samples
 from bridgecore.errors import BridgecoreError
@@ -25,8 +25,6 @@ class Spool:
     def __init__(self, collections: list[Collection], rows: list[np.ndarray] | None = None) -> None:
         self.collections = collections
         self.rows = rows or [np.arange(len(collection)) for collection in collections]
-        #: Whether any value is missing.
-        self.gaps = False
         self._batches: list[_Batch] = []
 
     def readable(self) -> list[np.ndarray]:
@@ -73,7 +71,6 @@ class Spool:
 
     def write(self, path: Path) -> None:
         self._batches.clear()
-        self.gaps, label = False, ""
         bar = tqdm(desc=path.name, total=sum(map(len, self.rows)), leave=False, disable=None)
         with bar, path.open("wb") as file:
             for collection, wanted in zip(self.collections, self.rows, strict=True):
@@ -83,8 +80,6 @@ class Spool:
                         collection.label(rows[0]),
                     )
                     self._batches.append(_Batch(domain, len(rows), label))
-                    if batch.dtype.kind == "f" or np.ma.isMaskedArray(batch):
-                        self.gaps |= bool(is_missing(batch).any())
                     file.write(np.ascontiguousarray(self._coded(batch, label)).data)
                     bar.update(len(rows))
 

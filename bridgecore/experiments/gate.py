@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from bridgecore.experiments.qualifying import qualifies
 from bridgecore.experiments.registry import champion, crown, fetch
 from bridgecore.model.model import Model
 from bridgecore.objectives.feed import Feed
+from bridgecore.stamps import damaged
 from bridgecore.training.runs import Checkpoint, read_unseeing
 from bridgecore.training.validation import Validator
 
@@ -56,10 +58,13 @@ def challenge(client: MlflowClient, name: str, version: int, store: Store, trial
         elif holder not in (None, version):
             run, seen = str(client.get_model_version(name, str(holder)).run_id), np.empty(0, "S12")
             logged, guesses = {each.path for each in client.list_artifacts(run)}, {}
-            if _SEEN in logged:
-                seen = np.load(client.download_artifacts(run, _SEEN, scratch))
-            if _GUESSES in logged:
-                guesses = _held_out(client.download_artifacts(run, _GUESSES, scratch), prints)
+            try:
+                if _SEEN in logged:
+                    seen = np.load(client.download_artifacts(run, _SEEN, scratch))
+                if _GUESSES in logged:
+                    guesses = _held_out(client.download_artifacts(run, _GUESSES, scratch), prints)
+            except (ValueError, EOFError, BadZipFile) as error:
+                raise damaged(Path(f"{name} version {holder}'s artifacts"), error) from error
             unseen = {side: ~np.isin(prints[side], seen) for side in SIDES}
             if _UNSEEING in logged:
                 models = [
