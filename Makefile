@@ -20,15 +20,16 @@ repro: setup
 setup: .venv/.open3d
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not slow'
 
 # The core alone, as `pip install .` resolves it today, on the newest Python.
 newest: | .uv/bin/uv
 	.uv/bin/uv venv --clear --python '$(NEWEST)' .newest
 	.uv/bin/uv --no-config pip install --python .newest '.[export]' hypothesis pytest-xdist scikit-image
-	.newest/bin/pytest -n 2 --dist loadfile $(addprefix --ignore tests/test_,$(NEED_EXTRAS))
+	.newest/bin/pytest -n 2 --dist loadfile -m 'not slow' $(addprefix --ignore tests/test_,$(NEED_EXTRAS))
 
 acceptance: setup
+	$(BIN)/pytest -m slow
 	$(BIN)/pytest -s tests/acceptance
 
 operations: setup

@@ -207,11 +207,10 @@ def test_codecs_that_do_not_fit_are_refused(store, blocks, refused, tmp_path, se
 def test_a_pretrained_codec_encodes_once_and_travels_with_the_model(
     store, blocks, cli, tmp_path, monkeypatch
 ):
-    from diffusers import AutoencoderKL
-
+    diffusers = pytest.importorskip("diffusers")
     torch.manual_seed(0)
     down, up = ("DownEncoderBlock2D",) * 2, ("UpDecoderBlock2D",) * 2
-    network = AutoencoderKL(3, 3, down, up, (8, 8), norm_num_groups=4).eval()
+    network = diffusers.AutoencoderKL(3, 3, down, up, (8, 8), norm_num_groups=4).eval()
     network.save_pretrained(tmp_path / "vae")
     seen, read = [], FrozenCodec.read
 

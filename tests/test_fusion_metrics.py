@@ -41,6 +41,7 @@ def qabf(f, a, b):
 
 
 def test_each_metric_agrees_with_another_implementation(trio):
+    pytest.importorskip("torchmetrics")
     from torchmetrics.functional.image import visual_information_fidelity
 
     f, a, b = trio

@@ -121,7 +121,13 @@ def test_super_resolution_beats_bicubic(learn, store, blocks, rho):
 
 
 @pytest.mark.parametrize(
-    ("method", "steps"), [("auto", 200), ("lddbm", 250), ("sdb", 250), ("edm", 700)]
+    ("method", "steps"),
+    [
+        ("auto", 200),
+        ("lddbm", 250),
+        pytest.param("sdb", 250, marks=pytest.mark.slow),
+        pytest.param("edm", 700, marks=pytest.mark.slow),
+    ],
 )
 def test_views_to_voxels_beats_the_mean_shape(learn, store, solids, method, steps):
     scores, controls, model = learn(store(*solids(600)), method, 1, steps, [1], batch=8)
@@ -129,6 +135,7 @@ def test_views_to_voxels_beats_the_mean_shape(learn, store, solids, method, step
     assert not any("collapsed" in note for note in model.lineage["notes"])
 
 
+@pytest.mark.slow
 def test_views_to_voxels_is_learnt_without_pairs(learn, store, solids):
     scores, controls, model = learn(store(*solids(600)), "auto", 0, 200, [1], batch=8)
     assert scores[1]["iou"] > controls["mean target"]["iou"] + 0.1

@@ -331,6 +331,7 @@ def test_the_spread_is_wide_where_errors_are():
 def test_the_quality_benchmark_compares_pictures_with_rivals(
     cli, refused, folder, blocks, tmp_path
 ):
+    pytest.importorskip("monai")
     for split, count in (("train", 24), ("test", 6)):
         clean = blocks(count, seed=count)
         folder(f"sets/toy/{split}/source", spoilt(clean))

@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[1]
     [
         ("classes: 6", "clases: 6", "did you mean 'tasks.synthetic.prepare.classes'"),
         ("[auto, paired]", "[auto, pared]", "did you mean 'paired'"),
-        ("time: 60s", "time: soon", "'soon'"),
+        ("time: 10m", "time: soon", "'soon'"),
         ("# faces: {", "faces: {", "datasets/celeba: no such"),
         ("seeds: 2", "seeds: [", "params.yaml"),
         ("seeds: 2", "seeds: 2\n      seeds: 3", "duplicate key"),

@@ -7,12 +7,10 @@ registered model lacks only its copy of that commit's code.
 import shutil
 from pathlib import Path
 
-import mlflow.pyfunc
 import numpy as np
 import pytest
 
 import bridgecore
-from bridgecore.experiments.backend import connect
 
 RELEASED = Path(__file__).parent / "released" / "1"
 GAVE = dict(np.load(RELEASED / "outputs.npz"))
@@ -48,13 +46,16 @@ def test_a_picture_model_gives_what_it_gave(steps):
 
 
 def test_a_registered_model_gives_what_it_gave(released, monkeypatch):
+    pyfunc = pytest.importorskip("mlflow.pyfunc")
+    from bridgecore.experiments.backend import connect
+
     monkeypatch.chdir(released)
     client = connect(create=True)
     client.create_registered_model("old")
     client.create_model_version("old", (released / "registered").as_uri())
     assert_gives_the_same(bridgecore.load("models:/old/1"), "registered")
     (released / "registered/code").mkdir()
-    served = mlflow.pyfunc.load_model(str(released / "registered"))
+    served = pyfunc.load_model(str(released / "registered"))
     outputs = served.predict(GAVE["vectors"], {"steps": 4, "seed": 3})
     np.testing.assert_allclose(outputs, GAVE["registered-4"], rtol=1e-4, atol=1e-5)
 

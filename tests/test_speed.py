@@ -45,6 +45,7 @@ def test_pages_that_were_handed_back_read_the_same(synthetic, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_validation_chooses_few_steps_only_where_they_do_as_well(synthetic, tmp_path):
     model = bridgecore.train(synthetic(), tmp_path, method="bbdm", steps=300)
     data = reveal(open_store(synthetic()), 1)

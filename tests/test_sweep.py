@@ -87,6 +87,7 @@ def test_finished_trials_are_neither_trained_nor_registered_again(project, sweep
     assert len(connect(create=False).search_model_versions("name = 'toy'")) == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_whose_trials_all_fail_exits_with_the_cause(synthetic, python, project):
     options = ("--out", "bad", "--steps", 60, "--set", "optimiser.lr=1e4")
     done = python("-m", "bridgecore", "sweep", synthetic(), *options, cwd=project, check=False)

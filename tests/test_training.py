@@ -116,6 +116,7 @@ def test_a_time_budget_is_spent_once_and_checkpoints_stay_fresh(synthetic, tmp_p
     assert 0 < max(ages) <= 30
 
 
+@pytest.mark.slow
 def test_the_saved_model_is_the_average_at_the_best_validation(synthetic, tmp_path):
     averages = {}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from bridgecore.codecs.buffers import Defaulted
 from bridgecore.data.domains import Domain, cast
 from bridgecore.data.missing import as_floats, coded, is_missing, masked, with_gaps
-from bridgecore.data.ranges import REACH, SAMPLED, extremes, fences, thinned, within
+from bridgecore.data.ranges import REACH, SAMPLED, extremes, fences, thinned, usual_extremes, within
 from bridgecore.data.samples import Samples
 from bridgecore.devices import upload
 from bridgecore.pixels import inpainted
@@ -84,8 +84,8 @@ class Scaling(Defaulted):
         def tables() -> Iterator[np.ndarray]:
             return (as_floats(batch).reshape(-1, columns) for batch in batches(rows))
 
-        found = [np.r_[extremes(table), extremes(within(table, limits))] for table in tables()]
-        full, ends = (extremes(np.concatenate([f[at : at + 2] for f in found])) for at in (0, 2))
+        found = np.concatenate([usual_extremes(table, limits) for table in tables()], 1)
+        full, ends = map(extremes, found)
         low, high = np.nan_to_num(ends)
         centre, scale, reach = low / 2 + high / 2, high / 2 - low / 2, np.ones(columns)
         if vector:

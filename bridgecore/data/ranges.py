@@ -66,11 +66,18 @@ def within(table: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.where((table >= ends[0]) & (table <= ends[1]), table, np.nan)
 
 
+def usual_extremes(table: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """(2, 2, C): `extremes`, and those within the limits."""
+    ends = extremes(table)
+    beyond = (ends[0] < limits[0]).any() or (ends[1] > limits[1]).any()
+    return np.stack([ends, extremes(within(table, limits)) if beyond else ends])
+
+
 def range_of(batches: Batches, count: int) -> tuple[float, float]:
     """Of `count` pictures, over all channels. It depends on neither their order nor batching."""
     ends = fences(
         np.concatenate([thinned(each, 1, count) for each in batches()]), REACH["pictures"]
     )
-    found = [extremes(within(as_floats(each).reshape(-1, 1), ends)) for each in batches()]
+    found = [usual_extremes(as_floats(each).reshape(-1, 1), ends)[1] for each in batches()]
     low, high = np.nan_to_num(extremes(np.concatenate(found))[:, 0])
     return float(low), float(high)

@@ -99,7 +99,7 @@ def _may_lack(scaling: Scaling) -> bool:
 def _as_stored(values: Tensor, scaling: Scaling) -> Tensor:
     """What `Scaling.write` makes of them, but as floats."""
     if (dtype := np.dtype(scaling.domain.dtype)).kind not in "iu":
-        return values
+        return (values > 0.5).to(values) if dtype.kind == "b" else values
     limits = np.iinfo(dtype)
     values = values.round().clamp(float(limits.min), float(limits.max))
     for code in scaling.nodata:
@@ -176,11 +176,11 @@ def export(
                 theirs.shape
             )
         ours, theirs = (np.nan_to_num(each.astype(float)) for each in (ours, theirs))
-        # Either may round the other way, and a voxel on the threshold may fall either way.
+        # Either may round the other way, and a truth value on its threshold may fall either way.
         gaps = (np.abs(ours - theirs) - (np.dtype(end.dtype).kind in "iu")).clip(0)
         span = 2 * float(model.translator.codec(way.end).scaling.scale.max())
         gaps /= max(float(np.ptp(ours)), span, 1e-300)
-        rough = end.kind == "voxels" or (start.square and size[-2:] != start.size[-2:])
+        rough = end.dtype == "bool" or (start.square and size[-2:] != start.size[-2:])
         if not (gap := float(gaps.mean() if rough else gaps.max())) <= AGREEMENT:
             raise BridgecoreError(f"{out}: not written; it differs from PyTorch by {gap:.1%}")
     return used, gap

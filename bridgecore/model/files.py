@@ -12,7 +12,7 @@ from tqdm import tqdm
 from bridgecore.data.domains import cast
 from bridgecore.data.metadata import Area, Metadata, Picture
 from bridgecore.data.missing import coded, stacked, with_gaps
-from bridgecore.data.names import KNOWN, fold, list_files, stem
+from bridgecore.data.names import fold, stem
 from bridgecore.data.pairing import partners
 from bridgecore.data.pictures import SUFFIXES, TIFFS
 from bridgecore.data.readers import Collection, open_collection, refuse_problems
@@ -219,9 +219,10 @@ def _write_folder(job: Job, out: Path, shapes: str | None, own: Outputs) -> None
                 f"{source.label(other)} and {source.label(row)}: share an output name"
             )
     # Beside a truth of another suffix, an output would pass for it.
-    for name in list_files(out, KNOWN) if out.is_dir() else ():
-        if fold(stem(name)) in owners:
-            own.check(out / name)
+    for parent in {Path(name).parent for name in source.names}:
+        for other_file in (out / parent).glob("*"):
+            if fold(stem(other_file.relative_to(out).as_posix())) in owners:
+                own.check(other_file)
     protected = {each.file(row).resolve() for each in job.inputs for row in range(len(each))}
     with atomic_folder(out) as folder:
         for row, made in job.pictures():

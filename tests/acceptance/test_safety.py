@@ -74,7 +74,7 @@ def test_killed_commands(project, array, blocks, cli, words):
                 os._exit(1)
         assert not os.waitpid(child, 0)[1]
         found = {path: data for path, data in contents().items() if path.name != "lock"}
-        assert found.keys() == right.keys()
+        assert found.keys() ^ right.keys() <= {Path("second/preview.png")}  # it is drawn last
         assert all(data == right[path] for path, data in found.items() if path not in timed)
         if wanted is not None:
             np.testing.assert_array_equal(bridgecore.load("second").translate(blocks(2)), wanted)

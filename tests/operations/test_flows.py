@@ -50,6 +50,7 @@ def test_a_schedule_promotes_only_what_is_better(project, prefect, until):
     def champion():
         return project.mlflow.get_model_version_by_alias("own", "champion").version
 
+    project.collect(400)  # enough to beat the controls
     schedule(project, every="20s")
     assert "first champion" in until(lambda: verdict(project, "1"))
     after_the_next_run()
