@@ -25,7 +25,8 @@ test: setup
 # The core alone, as `pip install .` resolves it today, on the newest Python.
 newest: | .uv/bin/uv
 	.uv/bin/uv venv --clear --python '$(NEWEST)' .newest
-	.uv/bin/uv --no-config pip install --python .newest '.[export]' hypothesis pytest-xdist scikit-image
+	.uv/bin/uv --no-config pip install --python .newest --reinstall-package bridgecore \
+		'.[export]' hypothesis pytest-xdist scikit-image
 	.newest/bin/pytest -n 2 --dist loadfile -m 'not slow' $(addprefix --ignore tests/test_,$(NEED_EXTRAS))
 
 acceptance: setup

@@ -219,8 +219,8 @@ def _write_folder(job: Job, out: Path, shapes: str | None, own: Outputs) -> None
                 f"{source.label(other)} and {source.label(row)}: share an output name"
             )
     # Beside a truth of another suffix, an output would pass for it.
-    for parent in {Path(name).parent for name in source.names}:
-        for other_file in (out / parent).glob("*"):
+    for parent in dict.fromkeys(Path(name).parent for name in source.names):
+        for other_file in sorted((out / parent).glob("*")):
             if fold(stem(other_file.relative_to(out).as_posix())) in owners:
                 own.check(other_file)
     protected = {each.file(row).resolve() for each in job.inputs for row in range(len(each))}
