@@ -53,7 +53,7 @@ def test_killed_commands(project, array, blocks, cli, words):
     wanted = bridgecore.load("second").translate(blocks(2)) if words[0] == "train" else None
     for _ in range(20 if words[0] == "report" else 60):
         for path in right.keys() - before.keys():
-            path.unlink()
+            path.unlink(missing_ok=True)
         if not (child := os.fork()):
             try:
                 main(words)

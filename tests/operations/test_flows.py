@@ -61,7 +61,7 @@ def test_a_schedule_promotes_only_what_is_better(project, prefect, until):
     after_the_next_run()
     assert len(runs(prefect, "sweep", "COMPLETED")) == trained == 2
     params = project.read()
-    params["tasks"]["own"]["sweep"]["set"] = {"optimiser": {"lr": 1e-5}}
+    params["tasks"]["own"]["sweep"]["set"] = {"estimate": None, "optimiser": {"lr": 1e-5}}
     project.write(params)
     assert "does not replace" in until(lambda: verdict(project, "3"))
     assert champion() == "2"
