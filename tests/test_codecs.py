@@ -234,7 +234,8 @@ def test_a_pretrained_codec_encodes_once_and_travels_with_the_model(
     shutil.move(tmp_path / "vae", tmp_path / "pickled")
     monkeypatch.setattr("bridgecore.codecs.pretrained._load", None)
     model = bridgecore.load(tmp_path / "run")
-    assert model.translate(blocks(1, 9, 11)[0]).shape == (18, 22, 3)
+    assert model.translate(blocks(1, 9, 11)[0]).shape == (16, 16, 3)  # Resized as in `prepare`.
+    assert model.translate(blocks(1, 9, 11)[0], size="none").shape == (18, 22, 3)
     with torch.no_grad():
         expected = network(torch.tensor(pictures).movedim(-1, 1) / 127.5 - 1).sample.movedim(1, -1)
     expected = (127.5 * expected.clamp(-1, 1) + 127.5).numpy()
