@@ -21,11 +21,16 @@ def inpainted(batch: Tensor, gaps: Tensor) -> Tensor:
         even = (0, size[1] % 2, 0, size[0] % 2)
         sums, shares = (F.avg_pool2d(F.pad(each, even), 2) for each in levels[-1])
         levels.append((sums, shares))
-    filled = torch.zeros_like(levels[-1][0])
+    made = torch.zeros_like(levels[-1][0])
     for sums, shares in reversed(levels):
-        coarse = F.interpolate(filled, sums.shape[2:], mode="bilinear").to(sums.dtype)
-        filled = torch.where(shares > 0, sums / shares.clamp(min=1e-20), coarse)
-    return filled
+        coarse = F.interpolate(made, sums.shape[2:], mode="bilinear").to(sums.dtype)
+        made = torch.where(shares > 0, sums / shares.clamp(min=1e-20), coarse)
+    return made
+
+
+def filled(pictures: Tensor) -> Tensor:
+    """`inpainted`, where the gaps are NaN."""
+    return inpainted(pictures, gaps) if (gaps := pictures.isnan()).any() else pictures
 
 
 def luma(batch: Tensor) -> Tensor:

@@ -26,6 +26,11 @@ def sample_ends(batch: np.ndarray, domain: Domain) -> np.ndarray:
     return np.stack(list(map(extremes, tables)), 1)
 
 
+def widened(ends: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """(2, C) ends that also take in a batch's `sample_ends`."""
+    return extremes(np.r_[ends, extremes(own[0]), extremes(own[1])])
+
+
 def fit_bounds(
     samples: Samples, domain: Domain, rows: np.ndarray, open_ends: tuple[bool, bool]
 ) -> np.ndarray:
@@ -37,7 +42,7 @@ def fit_bounds(
     ends, counts = np.full((2, domain.channels), np.nan), np.zeros((2, domain.channels))
     for part in samples.batches(np.sort(rows)):
         own = sample_ends(samples.take(part), domain)
-        before, ends = ends, extremes(np.r_[ends, extremes(own[0]), extremes(own[1])])
+        before, ends = ends, widened(ends, own)
         counts = counts * (before == ends) + (own == ends[:, None]).sum(1)
     low, high = ends
     signed = len(rows) >= FEWEST_FOR_SIGN or domain.kind != "vector"

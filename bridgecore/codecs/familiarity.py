@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridgecore.codecs.bounds import sample_ends
+from bridgecore.codecs.bounds import sample_ends, widened
 from bridgecore.codecs.buffers import Defaulted
 from bridgecore.codecs.scaling import Scaling
 from bridgecore.data.missing import as_floats
-from bridgecore.data.ranges import extremes
 from bridgecore.data.samples import Samples
 
 #: A value is outside from this many ranges beyond training's, and far from this many.
@@ -52,7 +51,7 @@ class Familiarity(Defaulted):
         ends, least = np.full(self.ends.shape, np.nan), np.inf
         for part in samples.batches(np.sort(rows)):
             own = sample_ends(samples.take(part), scaling.domain)
-            ends = extremes(np.r_[ends, extremes(own[0]), extremes(own[1])])
+            ends = widened(ends, own)
             sizes = np.fmax.reduce(np.fmax(*abs(own)), 1)
             least = sizes.min(initial=least, where=sizes > 0)
         centre, reach = scaling.centre.cpu().numpy(), (scaling.knee * scaling.scale).cpu().numpy()

@@ -27,17 +27,13 @@ ONE_AREA = (
 Label = Callable[[str, int], str]
 
 
-def cut_to_one_area(spools: dict[str, Spool], pairs: np.ndarray) -> list[str]:
+def cut_to_one_area(spools: dict[str, Spool], pairs: np.ndarray, label: Label) -> list[str]:
     """Refuse pairs whose own sizes say that they show different areas, since resizing would hide
     that. Cut the remainders off those at a whole scale, and return the sides to read again."""
     if not len(pairs) or any(d.kind != "image" for each in spools.values() for d in each.domains):
         return []
     sizes = {side: spool.original_sizes() for side, spool in spools.items()}
     squared = any(spool.collections[0].intake.size for spool in spools.values())
-
-    def label(side: str, row: int) -> str:
-        return spools[side].label(row)
-
     if "guide" in sizes:
         rows = np.flatnonzero(_unlike(sizes["source"], sizes["guide"], squared))
         _refuse(np.c_[rows, rows], "guide", sizes, label, "a guide must show its source's area")

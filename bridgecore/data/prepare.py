@@ -61,7 +61,7 @@ def prepare(asked: Preparation, out: Path) -> tuple[Store, list[str]]:
         pairs = np.concatenate(ends, 1).T
         pairs = pairs[(pairs >= 0).all(1)]
         registered = not (options.sonar or options.unregistered)
-        for side in cut_to_one_area(spools, pairs) if registered else ():
+        for side in cut_to_one_area(spools, pairs, label) if registered else ():
             spools[side].write(folder / side)
         samples = {side: spool.samples(folder / side) for side, spool in spools.items()}
         domains = {side: _described(samples[side], side, spools, options) for side in samples}

@@ -12,7 +12,7 @@ from bridgecore.data.missing import as_floats, masked
 from bridgecore.data.ranges import range_of, within
 from bridgecore.data.supervision import Supervision
 from bridgecore.pixel_maps import fit_pixels, map_pixels
-from bridgecore.pixels import gaussian, inpainted, resize
+from bridgecore.pixels import filled, gaussian, resize
 
 PAIRS, SIDE = 32, 64
 #: Colours are kept if the sides' tints correlate this well, and one tone map for all channels has
@@ -88,8 +88,7 @@ def _planes(data: Supervision, side: str, row: int, part: Any = slice(None)) -> 
         first = masked(data.samples[side][data.revealed.paired(side)[0]], domain.nodata)
         unit = max(map(abs, range_of([first[None]].__iter__, 1))) or 1.0
         values = within(values, np.array(range_of([values[None]].__iter__, 1))) / unit
-    planes = torch.from_numpy(values).movedim(-1, 0)[None]
-    return inpainted(planes, planes.isnan()) if planes.isnan().any() else planes
+    return filled(torch.from_numpy(values).movedim(-1, 0)[None])
 
 
 def _common_units(data: Supervision) -> np.ndarray:

@@ -9,9 +9,10 @@ from bridgecore.data.domains import SIDES, Direction, cast
 from bridgecore.data.missing import as_floats
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
-from bridgecore.evaluation.measures import as_tensor, filled
+from bridgecore.evaluation.measures import as_tensor
 from bridgecore.metrics.shape import iou
 from bridgecore.model.translator import data_anchor
+from bridgecore.pixels import filled
 
 Control = Callable[[np.ndarray], np.ndarray]
 MOST_RETRIEVED = 5000

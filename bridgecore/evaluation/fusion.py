@@ -17,11 +17,11 @@ from bridgecore.data.store import Store
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.evaluation.benchmark import Benchmark, Scores
 from bridgecore.evaluation.classical import dark_channel_dehaze, pyramid_fusion
-from bridgecore.evaluation.measures import Cloud, as_tensor, filled, usable
+from bridgecore.evaluation.measures import Cloud, as_tensor, usable
 from bridgecore.evaluation.previews import png, tiled
 from bridgecore.metrics.fusion import FUSION, SMALLEST_SIDE, grey_levels
 from bridgecore.model.model import Model
-from bridgecore.pixels import luma, resize
+from bridgecore.pixels import filled, luma, resize
 
 COLUMNS = 4
 FRECHET = ("fid", "fd_tv")

@@ -21,7 +21,7 @@ from bridgecore.metrics.histogram import histogram, total_variation
 from bridgecore.metrics.inception import frechet_distance, inception_score, load_inception
 from bridgecore.metrics.perceptual import load_lpips
 from bridgecore.metrics.weights import UnavailableError
-from bridgecore.pixels import inpainted
+from bridgecore.pixels import filled
 
 #: Pixels that pass through a pretrained network at once.
 NETWORK_PIXELS = 2**17
@@ -97,10 +97,6 @@ def as_tensor(batch: np.ndarray, peak: float = 1.0) -> Tensor:
     batch = batch.reshape(-1, *batch.shape[2:]) if batch.ndim == 5 else batch
     values = torch.from_numpy(as_floats(batch)).div_(peak)
     return (values[..., None] if batch.ndim in (1, 3) else values).movedim(-1, 1).contiguous()
-
-
-def filled(pictures: Tensor) -> Tensor:
-    return inpainted(pictures, gaps) if (gaps := pictures.isnan()).any() else pictures
 
 
 class Tally:

@@ -12,10 +12,11 @@ from bridgecore.data.pairing import partners
 from bridgecore.data.readers import Collection, open_collection, refuse_problems
 from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.fusion import FRECHET, FusionTally
-from bridgecore.evaluation.measures import as_tensor, filled, usable
+from bridgecore.evaluation.measures import as_tensor, usable
 from bridgecore.evaluation.peaks import USUAL
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.metrics.fusion import FUSION
+from bridgecore.pixels import filled
 
 
 def score_fusion(
