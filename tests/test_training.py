@@ -151,7 +151,9 @@ def test_divergence_stops_with_the_cause_and_keeps_the_checkpoint(synthetic, tmp
     options = ("--steps", 200, "--set", "optimiser.lr=1000")
     assert "optimiser.lr" in refused("train", synthetic(), "--out", tmp_path, *options)
     saved = load_file(tmp_path / CHECKPOINT)
-    assert all(tensor.isfinite().all() for name, tensor in saved.items() if ".scaling." not in name)
+    unlimited = (".scaling.knee", ".scaling.bounds")  # infinite where there is none
+    for name, tensor in saved.items():
+        assert (~tensor.isnan() if name.endswith(unlimited) else tensor.isfinite()).all(), name
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(synthetic, python, tmp_path):

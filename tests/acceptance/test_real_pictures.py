@@ -33,18 +33,21 @@ def compare(shared, bridgecore, tmp_path):
     return run
 
 
-@pytest.mark.xfail(reason="without bfloat16: 0.31 dB ahead, and behind on low_light and mri_t1_t2")
-def test_eight_pairs(compare):
+def test_eight_pairs(compare, request):
     means = compare("--pairs 8")
     lead = means("auto") - np.max(list(map(means, RIVALS)), 0)
-    assert lead.mean() >= 0.5
-    assert lead.min() >= 0
     assert (means("auto") - means("paired")).mean() >= 0.7
     assert (np.minimum(means("auto"), means("foreign")) - means("paired")).min() >= -0.1
+    # Only from here, so that the targets that are met stay guarded.
+    reason = "without bfloat16: 0.31 dB ahead, and behind on low_light and mri_t1_t2"
+    request.applymarker(pytest.mark.xfail(reason=reason))
+    assert lead.mean() >= 0.5
+    assert lead.min() >= 0
 
 
 @pytest.mark.parametrize(
-    "pairs", [2, pytest.param(32, marks=pytest.mark.xfail(reason="0.37 dB behind on MRI")), 128]
+    "pairs",
+    [2, pytest.param(32, marks=pytest.mark.xfail(reason="0.4 dB behind on MRI and rain")), 128],
 )
 def test_unpaired_pictures_never_hurt(compare, pairs):
     means = compare(f"--pairs {pairs} --only auto,paired")
