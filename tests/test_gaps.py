@@ -127,3 +127,34 @@ def test_depth_has_gaps_like_any_other_data(fit, waves):
     np.testing.assert_array_equal(
         model.translate(masked, steps=1), model.translate(holed[8:], steps=1)
     )
+
+
+@pytest.mark.parametrize(
+    ("method", "changes"),
+    [("dcdb", {}), ("bbdm", {"codec": "blocks"}), ("diwa", {}), ("bbdm", {"codec": "autoencoder"})],
+)
+def test_a_fusion_or_a_latent_bridge_is_not_scored_in_a_gap(
+    array, waves, tmp_path, method, changes
+):
+    targets = waves(8, 32, 32, 3)
+    targets[:, 16:] = np.nan
+    guide = {"guide": array("g", waves(8, 32, 32, seed=1))} if method == "dcdb" else {}
+    sides = array("s", waves(8, 32, 32, 3)), array("t", targets)
+    data = reveal(bridgecore.prepare(*sides, **guide, pairs="rows", out=tmp_path / "d.h5"), 1)
+    request = Request(method, overrides={"network.width": 8} | changes)
+    trainer = Trainer(resolve(request, data), data, 0, torch.device("cpu"))
+    bridge, made = trainer.translator.bridge(Direction.FORWARD), []
+    estimate = bridge.estimate
+
+    def watched(*arguments):
+        found = estimate(*arguments)
+        made.append(found.output)
+        return found
+
+    bridge.estimate = watched
+    objective = trainer.recipe.terms["pairs"].objective
+    loss = objective.loss(
+        trainer.context(), Direction.FORWARD, trainer.feed.pairs(data.train.pairs)
+    )
+    known, missing = torch.autograd.grad(loss.sum(), made[-1])[0].chunk(2, 2)
+    assert known.abs().sum() > 0 == missing.abs().sum()

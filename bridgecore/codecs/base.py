@@ -72,6 +72,13 @@ class Codec(nn.Module):
     def encode(self, data: Tensor) -> Tensor:
         return data
 
+    def encode_gaps(self, gaps: Tensor, latents: Tensor) -> Tensor:
+        """Which latent values are missing: a picture's cells, if most of their area is."""
+        if self.domain.kind != "image" or latents.ndim != gaps.ndim:  # no cell has a place
+            return torch.zeros_like(latents, dtype=torch.bool)
+        shares = F.interpolate(gaps.float().mean(1, keepdim=True), latents.shape[2:], mode="area")
+        return (shares > 0.5).expand_as(latents)
+
     def decode(self, latents: Tensor, size: Size) -> Tensor:
         """`size` is that of the data."""
         return latents

@@ -47,6 +47,9 @@ class _Blocks(Codec):
         zoomed = resize(data, self.side.zoomed(size))
         return fold(pad_to(zoomed, self.design.padded(self.side, size)), self.patch)
 
+    def encode_gaps(self, gaps: Tensor, latents: Tensor) -> Tensor:
+        return self.encode(gaps.float()) > 0.5
+
     def decode(self, latents: Tensor, size: Size) -> Tensor:
         return resize(crop_to(unfold(latents, self.patch), self.side.zoomed(size)), size)
 

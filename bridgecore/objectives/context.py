@@ -87,8 +87,9 @@ class Step:
         if self.translator.blueprint.codecs.learnt:
             # Older PyTorch would reuse the weights just cast without gradients.
             torch.clear_autocast_cache()
-        # A latent has no one place that a gap falls on.
-        gaps = {s: each for s, each in batch.gaps.items() if sides[s] is batch.sides[s]}
+        gaps = dict(batch.gaps)
+        for side in (side for side in gaps if sides[side] is not batch.sides[side]):
+            gaps[side] = self.translator.codec(side).encode_gaps(gaps[side], sides[side])
         return batch._replace(sides=sides, gaps=gaps)
 
     def cached(self, key: Hashable, create: Callable[[], T]) -> T:

@@ -321,8 +321,11 @@ class Feed:
         scalings = {side: self.codecs[side].scaling for side in stored}
         if self.kept:
             device = self.codecs["target"].scaling.scale.device
+            sides = {s: upload(np.asarray(v), device).movedim(-1, 1) for s, v in stored.items()}
+            holed = {s: v for s, v in sides.items() if scalings[s].domain.gaps}
+            sides |= {side: values[:, :-1] for side, values in holed.items()}
             return Batch(
-                {s: upload(np.asarray(v), device).movedim(-1, 1) for s, v in stored.items()}
+                sides, gaps={s: (v[:, -1:] > 0).expand_as(sides[s]) for s, v in holed.items()}
             )
         gaps = {s: each.gaps(stored[s]) for s, each in scalings.items() if each.domain.gaps}
         return Batch({side: self.codecs[side].read(v) for side, v in stored.items()}, gaps=gaps)

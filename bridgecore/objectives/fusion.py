@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from bridgecore.bridges.solvers import Walk, rollout
 from bridgecore.data.domains import Direction
-from bridgecore.metrics.errors import l1, mse
+from bridgecore.metrics.errors import per_sample_mean
 from bridgecore.metrics.fusion import sobel
 from bridgecore.objectives.context import Step
 from bridgecore.objectives.feed import Batch
@@ -63,23 +63,31 @@ class Fusion(Objective, name="fusion"):
         """Per sample, against the batch's clean target and its guide."""
         return self._error(fused, *self._aim(batch))
 
-    def _aim(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The visible picture, the guide's brightness, and the locally stronger gradients."""
+    def _aim(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The visible picture, the guide's brightness, and the locally stronger gradients; and
+        where both pictures have values."""
         visible = batch.sides["target"]
         infrared = resize(luma(batch.sides["guide"]), tuple(visible.shape[2:]))
         edges = [_gradients(each) for each in (luma(visible), infrared)]
         lead = edges[0].abs().sum(1, keepdim=True) - edges[1].abs().sum(1, keepdim=True)
-        return visible, infrared, torch.where(F.avg_pool2d(lead, 3, 1, 1) >= 0, edges[0], edges[1])
+        stronger = torch.where(F.avg_pool2d(lead, 3, 1, 1) >= 0, edges[0], edges[1])
+        known = torch.ones_like(infrared)
+        for side in batch.gaps.keys() & {"target", "guide"}:
+            gaps = batch.gaps[side].float().amax(1, keepdim=True)
+            known = known * (1 - F.adaptive_max_pool2d(gaps, known.shape[2:]))
+        return visible, infrared, stronger, known
 
-    def _error(self, fused: Tensor, visible: Tensor, infrared: Tensor, edges: Tensor) -> Tensor:
+    def _error(
+        self, fused: Tensor, visible: Tensor, infrared: Tensor, edges: Tensor, known: Tensor
+    ) -> Tensor:
         # Infrared pulls on brightness alone, so that colour stays the visible picture's.
         brightness, seen = luma(fused), luma(visible)
-        colour = mse(fused - brightness, visible - seen)
-        return (
-            self.visible * (mse(brightness, self._stretched(seen)) + COLOUR * colour)
-            + self.infrared * mse(brightness, self._stretched(infrared))
-            + self.gradient * l1(_gradients(brightness), self.contrast * edges)
-        )
+        colour = ((fused - brightness) - (visible - seen)).square().mean(1, keepdim=True)
+        errors = self.visible * ((brightness - self._stretched(seen)).square() + COLOUR * colour)
+        errors = errors + self.infrared * (brightness - self._stretched(infrared)).square()
+        slopes = (_gradients(brightness) - self.contrast * edges).abs().mean(1, keepdim=True)
+        inside = -F.max_pool2d(-known, 3, 1, 1)  # a slope reads its neighbours too
+        return per_sample_mean(known * errors + self.gradient * inside * slopes)
 
     def _stretched(self, grey: Tensor) -> Tensor:
         return grey.mean((2, 3), keepdim=True).lerp(grey, self.contrast)
