@@ -143,6 +143,7 @@ def test_pretraining_trains_the_codec_alone_and_then_freezes_it(store, blocks, t
     overrides = {"codec": "autoencoder", "directions": "forward"}
     train(data, tmp_path / "run", Request("ddbm", steps=10, overrides=overrides), watch)
     saved, last = (load_file(tmp_path / f"run/{name}.safetensors") for name in ("best", "last"))
+    del saved["seen"]  # hashes of the pairs, and no weight
     assert all(t.equal(last[f"average.{name}"]) for name, t in saved.items())
     assert (np.diff(states, axis=0) != 0).tolist() == [[True, False]] * 3 + [[False, True]] * 6
     assert bridgecore.load(tmp_path / "run").translate(blocks(1, 37, 53)).shape == (1, 37, 53, 3)

@@ -155,3 +155,23 @@ def test_training_copies_of_test_pairs_are_left_out(prepare, array):
         prepare(train, train, pairs="rows", test_source=train, test_target=train).about.test_overlap
         == 40
     )
+
+
+def test_another_stores_test_pairs_count_only_if_the_model_never_saw_them(
+    fit, array, cli, refused, tmp_path
+):
+    values = np.random.default_rng(0).normal(size=(130, 2))
+    held = array("held", values[100:])
+    fit(values[:100], values[:100], test_source=held, test_target=held)
+    rest, other = array("rest", values[120:]), tmp_path / "other.h5"
+
+    def store(rows):
+        test = array("test", values[rows])
+        bridgecore.prepare(rest, rest, pairs="rows", test_source=test, test_target=test, out=other)
+        return other
+
+    said = cli("evaluate", tmp_path / "run", store(slice(93, 120)))
+    assert said.startswith("20 test samples")
+    assert "7 test pairs are left out" in said
+    assert "note" not in cli("evaluate", tmp_path / "run", store(slice(100, 120)))
+    assert "trained on all" in refused("evaluate", tmp_path / "run", store(slice(20)))

@@ -41,7 +41,11 @@ def _print_setting(protocol: dict[str, Any], lineage: dict[str, Any]) -> None:
     )
     if protocol["test_overlap"]:
         print(f"warning: {protocol['test_overlap']:,} test pairs also occur in the training data")
-    if protocol["data_digest"] != lineage["data_digest"]:
+    if protocol["seen_pairs"]:
+        print(
+            f"note: {protocol['seen_pairs']:,} test pairs are left out: the model trained on them"
+        )
+    elif protocol["seen_pairs"] is None:
         print(
             "note: the model was trained on another store; any overlap with this one is unchecked"
         )

@@ -20,15 +20,24 @@ from bridgecore.errors import BridgecoreError
 Numbers = dict[str, np.ndarray]
 
 
-def fingerprints(samples: Samples) -> np.ndarray:
-    """A hash of each sample's values."""
+def fingerprints(samples: Samples, rows: np.ndarray | None = None) -> np.ndarray:
+    """A hash of each sample's values, or of those of these rows."""
+    rows = np.arange(len(samples)) if rows is None else rows
     parts = (
         b"".join(
             hashlib.blake2b(row, digest_size=12).digest() for row in batch.reshape(len(batch), -1)
         )
-        for batch in map(samples.take, samples.batches(np.arange(len(samples))))
+        for batch in map(samples.take, samples.batches(rows))
     )
     return np.frombuffer(b"".join(parts), "S12")
+
+
+def pair_prints(samples: dict[str, Samples], pairs: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each pair's values, the same in any store."""
+    source, target = (
+        fingerprints(samples[side], pairs[:, at]).view("<u4")[::3] for at, side in enumerate(SIDES)
+    )
+    return np.stack([source, target], 1).view("<i8")[:, 0]
 
 
 def find_splits(

@@ -2,12 +2,18 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bridgecore import load
-from bridgecore.data.domains import Direction
-from bridgecore.data.store import open_store
+from bridgecore.data.domains import SIDES, Direction
+from bridgecore.data.holding_out import pair_prints
+from bridgecore.data.splits import LEFT_OUT, Split
+from bridgecore.data.store import Store, open_store
+from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.benchmark import check_fit
 from bridgecore.evaluation.fusion import benchmark_for
 from bridgecore.evaluation.pictures import measure_candidates, measure_pixel_band
@@ -33,6 +39,7 @@ def evaluate(
     counts = convert(list[Steps], list(steps), "steps")
     model, store = model if isinstance(model, Model) else load(model), open_store(Path(data))
     check_fit(model, store)
+    store, repeats = _without_seen(store, model)
     direction = Direction.REVERSE if reverse else model.translator.directions[0]
     benchmark = benchmark_for(store, model.fuses or fuse, direction, metrics)
     scores = benchmark.measure_model(model, counts, seed)
@@ -53,6 +60,24 @@ def evaluate(
             name: {"model": row} | benchmark.controls_by_condition().get(name, {})
             for name, row in benchmark.model_by_condition(model, seed).items()
         },
-        "protocol": benchmark.protocol() | {"metrics": used},
+        "protocol": benchmark.protocol() | {"metrics": used, "seen_pairs": repeats},
         "model": model.lineage,
     }
+
+
+def _without_seen(store: Store, model: Model) -> tuple[Store, int | None]:
+    """Another store's test set may hold pairs that the model trained on. Leaves those out, and
+    counts them. The count is None if the model cannot tell."""
+    if store.digest == model.lineage["data_digest"]:
+        return store, 0
+    if model.seen is None:
+        return store, None
+    pairs = store.pairs_in(Split.TEST)
+    seen = pairs[np.isin(pair_prints(store.samples, pairs), model.seen.numpy())]
+    splits = {side: store.splits[side].copy() for side in SIDES}
+    for at, side in enumerate(SIDES):
+        splits[side][seen[:, at]] = LEFT_OUT
+    unseen = replace(store, splits=splits, redrawn=None) if len(seen) else store
+    if len(pairs) and not len(unseen.pairs_in(Split.TEST)):
+        raise BridgecoreError(f"{store.path}: the model trained on all of its test pairs")
+    return unseen, len(seen)

@@ -39,8 +39,12 @@ BATCH_ROWS = 4096
 
 
 class Model:
-    def __init__(self, translator: Translator, lineage: dict[str, Any]) -> None:
+    def __init__(
+        self, translator: Translator, lineage: dict[str, Any], seen: Tensor | None = None
+    ) -> None:
         self.translator = translator
+        #: The `pair_prints` of the pairs that it trained and validated on. Older files have none.
+        self.seen = seen
         #: How the model was trained: method, ρ, seed, data hash, budget, hardware.
         self.lineage = lineage
         #: Whether a GPU too translates in single precision, rather than in bfloat16.
@@ -72,6 +76,7 @@ class Model:
             path = path / FILE
         header, tensors = read_tensors(path, FORMAT)
         adopted: dict[str, Backbone] = {}
+        seen = tensors.pop("seen", None)
         try:
             estimates = {
                 s: unpack(each, tensors) for s, each in header.get("estimates", {}).items()
@@ -91,11 +96,11 @@ class Model:
             lineage = header["lineage"]
         except (BridgecoreError, LookupError, RuntimeError, TypeError) as error:
             raise BridgecoreError(f"{path}: cannot be rebuilt ({error})") from error
-        return cls(translator.to(pick_device()).eval().requires_grad_(False), lineage)
+        return cls(translator.to(pick_device()).eval().requires_grad_(False), lineage, seen)
 
     def save(self, path: Path) -> None:
         header = {"blueprint": describe(self.translator.blueprint), "lineage": self.lineage}
-        tensors = self.translator.state_dict()
+        tensors = self.translator.state_dict() | ({} if self.seen is None else {"seen": self.seen})
         for prefix, backbone in _backbones(self.translator):
             tensors |= backbone.network.state_dict(prefix=prefix)
         for prefix, dino in _priors(self.translator, used=True):

@@ -9,9 +9,11 @@ from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from bridgecore import ranks
+from bridgecore.data.holding_out import pair_prints
 from bridgecore.data.store import Store
 from bridgecore.data.supervision import Protocol, Supervision
 from bridgecore.devices import describe_hardware, pick_device
@@ -134,6 +136,7 @@ def run(
     started = time.monotonic()
     with ranks.joined(), _ours(folder, plan) as (folder, plan):
         budget, seed = plan.request.budget, plan.request.seed
+        seen = torch.from_numpy(pair_prints(data.samples, data.revealed.pairs))
         create = EnsembleTrainer if plan.recipe.ensemble else Trainer
         if (folder / CHECKPOINT).exists():
             saved = Checkpoint.read(folder)
@@ -144,7 +147,7 @@ def run(
             except (KeyError, RuntimeError) as error:
                 raise damaged(folder / CHECKPOINT, error) from error
             if not _holds_model_of(saved, folder):
-                _save_model(trainer, plan, folder, saved.hardware)
+                _save_model(trainer, plan, folder, saved.hardware, seen)
             del saved
         else:
             span = (started, budget.seconds) if budget.seconds else None
@@ -162,7 +165,7 @@ def run(
             header = {"progress": describe(trainer.progress), "hardware": hardware}
             header, tensors = header | {"estimates": records}, trainer.tensors() | fitted
             write_tensors(folder / CHECKPOINT, CHECKPOINT_FORMAT, header, tensors)
-            _save_model(trainer, plan, folder, hardware)
+            _save_model(trainer, plan, folder, hardware, seen)
 
         spend(trainer, budget, started + trainer.waited, save, watch, stop or Event())
     return trainer.progress
@@ -185,7 +188,7 @@ def _holds_model_of(saved: Checkpoint, folder: Path) -> bool:
     return True
 
 
-def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> None:
+def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str, seen: Tensor) -> None:
     progress = trainer.progress
     lineage = {
         "request": describe(plan.request),
@@ -201,7 +204,7 @@ def _save_model(trainer: Trainer, plan: Plan, folder: Path, hardware: str) -> No
         "parameters": sum(parameter.numel() for parameter in trainer.best.parameters()),
         "hardware": hardware,
     }
-    model.Model(trainer.best, lineage).save(folder / model.FILE)
+    model.Model(trainer.best, lineage, seen).save(folder / model.FILE)
 
 
 @contextmanager
