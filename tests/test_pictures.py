@@ -23,13 +23,14 @@ from bridgecore.estimates.pictures.weighing import error_products, log_error, we
 from bridgecore.metrics.weights import UnavailableError
 from bridgecore.model import frames
 from bridgecore.networks import dino
+from bridgecore.objectives.feed import Feed
 from bridgecore.pixel_maps import fit_each, local_features, map_pixels
 from bridgecore.pixels import gaussian
 from bridgecore.recipes import resolve
 from bridgecore.recipes.launch import train
 from bridgecore.scenes import boxes, positions, survey, within
 from bridgecore.training import judging, priors
-from bridgecore.training.runs import Request, read_unseeing
+from bridgecore.training.runs import Checkpoint, Request, read_unseeing
 
 SMALL = {"network.width": 16, "ensemble.window": 24, "ensemble.bridge_window": 16, "batch": 8}
 
@@ -346,3 +347,41 @@ def test_the_quality_benchmark_compares_pictures_with_rivals(
     assert scores["auto"] > scores["identity"]
     assert scores["trees"] > scores["mean target"] + 3
     assert f"| 8 | 1 | trees | {scores['trees']:.2f} |" in page
+
+
+def test_partners_among_the_unpaired_pictures_are_found_and_trained_on(
+    make, blocks, tmp_path, monkeypatch
+):
+    clean, drawn, pairs = blocks(60, seed=5), set(), Feed.pairs
+    # Of 40 sources, the last 20 have their target among the 40 unpaired ones.
+    data, *_ = make(4, strangers=[spoilt(clean[:40], 1), clean[:19:-1]])
+
+    def watched(feed, rows, rng=None):
+        drawn.update(map(tuple, rows.tolist()))
+        return pairs(feed, rows, rng)
+
+    monkeypatch.setattr(Feed, "pairs", watched)
+    model = bridgecore.train(data, tmp_path, steps=150, set=SMALL)
+    found = [(source - 4, target - 4) for source, target in drawn if source >= 4]
+    assert len(found) >= 10
+    assert all(source == 59 - target for source, target in found)
+    assert f"{len(found)} unpaired inputs matched" in " ".join(model.lineage["notes"])
+
+
+def test_a_shifted_copy_is_no_match(array, waves, tmp_path):
+    """It looks alike at a glance, but would teach a sharp estimate to blur."""
+    grain = np.random.default_rng(0).normal(0, 12, (28, 128, 130, 1))
+    scenes = (40 + 170 * waves(28, 16, 17).repeat(8, 1).repeat(8, 2)[:, :, :130] + grain).clip(
+        0, 255
+    )
+    scenes, found = scenes.astype(np.uint8), []
+    (pairs := tmp_path / "p.csv").write_text("source,target\n0,0\n1,1\n2,2\n3,3\n", "utf-8")
+    for shift in (0, 2):
+        targets = np.r_[scenes[:4, :, :128], scenes[4:, :, shift : 128 + shift]]
+        sides = array("s", scenes[:, :, :128] // 2), array("t", targets)
+        store = bridgecore.prepare(*sides, pairs=pairs, out=tmp_path / "d.h5")
+        changes = SMALL | {"ensemble.matching": 24}
+        bridgecore.train(store.path, run := tmp_path / str(shift), steps=20, set=changes)
+        found.append(len(Checkpoint.read(run).part("memory")["matches.target"]))
+    assert found[0] >= 10
+    assert found[1] == 0

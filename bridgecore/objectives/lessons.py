@@ -27,6 +27,8 @@ EXPECTING = 0.05
 #: How many unpaired inputs are labelled at once. A pretrained head is slow, so it allows fewer
 #: plates of any kind.
 LABELLED_PLATES, PRETRAINED_PLATES = 64, 24
+#: The step's memory holds matched rows under this and their direction's end.
+MATCHES = "matches"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Lessons(Coupling, name="lessons"):
     #: ensemble's output.
     invented: Share = 0.75
     labelled: Share = 0.25
+    #: The most of a batch that is unpaired pictures which were found to match.
+    matched: Share = 0.4
     #: The share of known pairs whose channels are put in a random order. A few pictures' colours
     #: are otherwise soon memorised.
     shuffled: Share = 0.0
@@ -49,6 +53,10 @@ class Lessons(Coupling, name="lessons"):
         parts = [cut(step, plates, direction.end)] if plates else []
         if len(plates) < count:
             pairs = step.rng.choice(feed.data.train.pairs, count - len(plates))
+            if self.matched:
+                found = step.memory[f"{MATCHES}.{direction.end}"].numpy()
+                chosen = step.rng.random(len(pairs)) * (1 - self.invented - self.labelled)
+                pairs[chosen < self.matched] = step.rng.choice(found, (chosen < self.matched).sum())
             rows = pairs[:, SIDES.index(direction.start)]
             known = feed.placed(direction, feed.pairs(pairs, step.rng), rows)
             parts.append(self._shuffle(step, known) if self.shuffled else known)

@@ -16,6 +16,7 @@ from bridgecore.objectives.lessons import Estimated, Lessons, Regression
 from bridgecore.objectives.sharpness import Sharpness
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import on_gpu
+from bridgecore.scenes import SURVEY_SIDE
 from bridgecore.training.loop import Budget
 from bridgecore.training.recipe import Recipe
 from bridgecore.training.stages import Ensembling
@@ -32,13 +33,17 @@ PATIENCE = 500
 STEP_SECONDS = 0.025
 #: A shorter run fetches no pretrained weights, and smaller pictures try no head on them.
 PRETRAINED_SECONDS, HEAD_SIDE = 30, 64
+#: Per second of the budget, matches are sought for inputs of this many pixels.
+MATCHING = 2**15
 #: From budgets in seconds, to the bridge's share.
 BRIDGE = ((120, 600), (0.08, 0.55))
+#: Likewise to the reverse direction's share, where it invents sources. A poor teacher does harm.
+TEACHER = ((60, 120, 240), (0.15, 0.1, 0.05))
 #: The overrides that an ensemble can follow. Any other asks for a part that it does not have.
 _FOLLOWED = (
     *("ensemble", "optimiser", "batch", "crop", "flip", "averaging", "precision", "directions"),
     *("patience", "output", "pacing", "bounds", "terms.pairs.batch", "terms.draws"),
-    *(f"terms.pairs.coupling.{key}" for key in ("invented", "labelled", "shuffled")),
+    *(f"terms.pairs.coupling.{key}" for key in ("invented", "labelled", "matched", "shuffled")),
     *(f"network.{key}" for key in ("width", "depth", "patch", "multipliers")),
 )
 
@@ -85,8 +90,11 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
         unpaired=not base.pairs_only,
         window=window,
         bridge_window=(32 + 8 * patch) * (1 + on_gpu()),
+        matching=int(MATCHING * seconds / np.minimum(target.size, SURVEY_SIDE).prod()),
         bridge=round(float(np.interp(seconds, *BRIDGE)), 3),
     )
+    if settings.unpaired and len(data.revealed.unpaired["target"]) and "guide" not in task.domains:
+        settings = replace(settings, reverse=round(float(np.interp(seconds, *TEACHER)), 3))
     if seconds < PRETRAINED_SECONDS:
         settings = replace(settings, features=None, perceptual=None)
     if min(task.domains["source"].size) < HEAD_SIDE:

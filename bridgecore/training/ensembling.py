@@ -25,11 +25,12 @@ from bridgecore.networks.resnet import ResNet
 from bridgecore.objectives import Term
 from bridgecore.objectives.degradation import TARGETS
 from bridgecore.objectives.feed import Feed, plan_windows
-from bridgecore.objectives.lessons import Estimated, Lessons, Regression
+from bridgecore.objectives.lessons import MATCHES, Estimated, Lessons, Regression
 from bridgecore.objectives.sharpness import CRITICS, FEATURES, create_critics
 from bridgecore.optimiser import Optimiser
 from bridgecore.training.estimating import Estimates
 from bridgecore.training.judging import Judge, hold_out, taken_in
+from bridgecore.training.matching import find_matches
 from bridgecore.training.priors import fetch, fit_head, fit_simple, probe_pairs
 from bridgecore.training.recipe import Recipe
 from bridgecore.training.stages import Ensembling, Stage, Stint, allot, plan_stages
@@ -44,7 +45,10 @@ VISITS = 150
 #: It has gained once its log squared error has fallen by this much.
 GAIN = 0.01
 #: The second network starts from the first, if that had this share of their time.
-WARM = 1 / 3
+WARM = 1 / 4
+#: Invented inputs tell less of their outputs than real ones, which a network should learn last.
+#: Beyond this many pairs, its last stage has ever fewer of them.
+SCARCE = 16
 #: The head is fitted to this many pictures for its trial, and to this many if it passes.
 HEAD_PICTURES = (12, 48)
 #: A bridge that has had fewer steps is not judged.
@@ -224,6 +228,8 @@ class EnsembleTrainer(Trainer):
             step,
         )
         progress.stints.append(stint)
+        if stage.member == UNPAIRED and stage.trains not in begun:
+            self._match(stage.way)
         self._enter()
         ensemble, start = self.best.ensemble(stage.way), self._part(self.best)
         if stage.member == UNPAIRED and stage.trains not in begun:
@@ -241,6 +247,13 @@ class EnsembleTrainer(Trainer):
                 if PRETRAINED in self.best.ensemble(way).used:
                     with self._autocast():
                         fit_head(self._wide, self.best.ensemble(way), HEAD_PICTURES[1])
+
+    def _match(self, way: Direction) -> None:
+        count, lone = self.settings.matching, self._wide.data.revealed.unpaired
+        if count and all(map(len, lone.values())):
+            with self._autocast():
+                found = find_matches(self._wide, self.best.ensemble(way), self._features, count)
+            self.memory[f"{MATCHES}.{way.end}"] = torch.from_numpy(found).contiguous()
 
     def _enter(self) -> None:
         """All that follows from the current stage, and is no part of a checkpoint."""
@@ -269,7 +282,14 @@ class EnsembleTrainer(Trainer):
             most = cast(Lessons, self._term.coupling)
             labelled = min(most.labelled, inputs) * stage.labels * (not stage.finishing or helped)
             invented = min(most.invented, outputs) * stage.invents * (1 - labelled)
-            lessons = replace(most, invented=invented, labelled=labelled)
+            # Matches take the place of invented pairs.
+            found = len(self.memory.get(f"{MATCHES}.{stage.way.end}", ()))
+            each = (1 - invented - labelled) / len(data.train.pairs)
+            matched = min(most.matched, invented, found * each)
+            invented -= matched
+            if stage.finishing:
+                invented *= min(1, SCARCE / len(self.data.revealed.pairs)) ** 4
+            lessons = replace(most, invented=invented, labelled=labelled, matched=matched)
             self._term = replace(self._term, objective=Regression(stage.member), coupling=lessons)
         else:
             taught = UNPAIRED in self.frozen.ensemble(stage.way).used
@@ -349,6 +369,8 @@ class EnsembleTrainer(Trainer):
                 f" On the {judge.count} held-out pair{'s' * (judge.count > 1)} that set these"
                 f" weights, it is {gain:+.2f} dB from {TITLES[PAIRS]}."
             )
+        if found := len(self.memory.get(f"{MATCHES}.{way.end}", ())):
+            note += f" {found:,} unpaired input{'s' * (found > 1)} matched an unpaired output."
         if not self._current[0].member:
             note += f" Draws take {float(ensemble.detail):.0%} of the bridge's detail."
         self.progress.notes[way.label] = note

@@ -35,7 +35,10 @@ class Ensembling:
     #: The bridge also gets what the networks have no use for.
     reverse: Annotated[float, Range(0.01, 0.9)] = 0.05
     bridge: Annotated[float, Range(0.01, 0.9)] = 0.08
-    #: Hub names or folders: DINOv2's small model for the head, and ResNet-18 for the bridge's loss.
+    #: For how many unpaired inputs a match is sought among the unpaired outputs.
+    matching: Annotated[int, Range(0)] = 0
+    #: Hub names or folders: DINOv2's small model for the head, and ResNet-18 for matching and
+    #: for the bridge's loss.
     features: str | None = "facebook/dinov2-small"
     perceptual: str | None = "timm/resnet18.tv_in1k"
 
