@@ -125,7 +125,7 @@ def _prepare(
     sides: dict[str, np.ndarray],
     folder: Path,
 ) -> Store:
-    """No unpaired picture has its partner in the data."""
+    """No unpaired picture has its own partner in the data, though a set may hold near copies."""
     arrays = {side: np.r_[pairs[side], lone[side]] for side in SIDES}
     arrays |= {f"test_{side}": sides[f"test_{side}"] for side in SIDES}
     files: dict[str, Any] = {name: folder / f"{name}.npy" for name in arrays}

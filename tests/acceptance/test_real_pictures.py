@@ -39,16 +39,13 @@ def test_eight_pairs(compare, request):
     assert (means("auto") - means("paired")).mean() >= 0.7
     assert (np.minimum(means("auto"), means("foreign")) - means("paired")).min() >= -0.1
     # Only from here, so that the targets that are met stay guarded.
-    reason = "without bfloat16: 0.31 dB ahead, and behind on low_light and mri_t1_t2"
+    reason = "without bfloat16: 0.37 dB ahead, and behind on low_light"
     request.applymarker(pytest.mark.xfail(reason=reason))
     assert lead.mean() >= 0.5
     assert lead.min() >= 0
 
 
-@pytest.mark.parametrize(
-    "pairs",
-    [2, pytest.param(32, marks=pytest.mark.xfail(reason="0.4 dB behind on MRI and rain")), 128],
-)
+@pytest.mark.parametrize("pairs", [2, 32, 128])
 def test_unpaired_pictures_never_hurt(compare, pairs):
     means = compare(f"--pairs {pairs} --only auto,paired")
     tried = np.isfinite(means("auto"))
