@@ -33,6 +33,7 @@ from bridgecore.training import judging, priors
 from bridgecore.training.runs import Checkpoint, Request, read_unseeing
 
 SMALL = {"network.width": 16, "ensemble.window": 24, "ensemble.bridge_window": 16, "batch": 8}
+SMALL |= {"ensemble.fewest_windows": 0}  # so that even a short run takes every stage
 
 
 def spoilt(pictures, seed=0):
@@ -366,6 +367,17 @@ def test_partners_among_the_unpaired_pictures_are_found_and_trained_on(
     assert len(found) >= 10
     assert all(source == 59 - target for source, target in found)
     assert f"{len(found)} unpaired inputs matched" in " ".join(model.lineage["notes"])
+
+
+def test_a_budget_too_short_for_the_pairs_goes_to_them_alone(make, tmp_path):
+    data, sources, truths = make(60, 60)
+    changes, scores = SMALL | {"ensemble.fewest_windows": 150}, {}
+    for method in ("paired", "auto"):
+        model = bridgecore.train(data, tmp_path / method, method=method, steps=100, set=changes)
+        scores[method] = psnr(model.translate(sources, steps=1), truths)
+    assert "needed all of the time" in " ".join(model.lineage["notes"])
+    assert "unpaired" not in model.translator.ensemble(Direction.FORWARD).used
+    assert scores["auto"] > scores["paired"] - 0.1 > psnr(sources, truths)
 
 
 def test_a_shifted_copy_is_no_match(array, waves, tmp_path):

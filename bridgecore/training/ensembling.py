@@ -126,7 +126,8 @@ class EnsembleTrainer(Trainer):
         self._update(step, loss, progress.step - stint.step, share)
         steps, since = progress.step - stint.step, progress.step - stint.checked
         if done == 1 and not stint.closed:
-            self._close()
+            if not self._prolonged():
+                self._close()
         elif (
             stage.member and not stage.finishing and since >= max(CHECK_STEPS, CHECK_GROWTH * steps)
         ):
@@ -182,6 +183,24 @@ class EnsembleTrainer(Trainer):
         steps = self.progress.step - min(t.step for _, t in self._course(*stage.trains))
         return steps * self._term.batch < VISITS * pictures
 
+    def _starved(self, way: Direction) -> bool:
+        return f"starved.{way.end}" in self.memory
+
+    def _prolonged(self) -> bool:
+        """While there is more to learn from the pairs than time for it, they are the best teacher.
+        The pairs' network then takes the other one's time."""
+        stage, stint = self._current
+        theirs = sum(s.claim for s in self.stages if s.trains == (stage.way, UNPAIRED))
+        if stage.member != PAIRS or stage.finishing or not theirs or self._starved(stage.way):
+            return False
+        factor = 1 + theirs / stage.claim
+        windows = factor * (self.progress.step - stint.step) * self._term.batch
+        if windows >= self.settings.fewest_windows * len(self.feed.data.train.pairs):
+            return False
+        self.memory[f"starved.{stage.way.end}"] = torch.ones(())
+        stint.end = stint.start + factor * (stint.end - stint.start)
+        return True
+
     def _part(self, translator: Translator) -> nn.Module:
         """What the current stage trains."""
         way, member = self._current[0].trains
@@ -214,6 +233,8 @@ class EnsembleTrainer(Trainer):
             progress.share,
             set() if stage.member and not stage.finishing else unused,
         )
+        if stage.member == UNPAIRED and self._starved(stage.way):
+            share = 0.0
         if not self._finishing:
             self.frozen.load_state_dict(self.best.state_dict())
         first = stage.finishing and not self._finishing
@@ -228,7 +249,7 @@ class EnsembleTrainer(Trainer):
             step,
         )
         progress.stints.append(stint)
-        if stage.member == UNPAIRED and stage.trains not in begun:
+        if stage.member == UNPAIRED and stage.trains not in begun and not stint.closed:
             self._match(stage.way)
         self._enter()
         ensemble, start = self.best.ensemble(stage.way), self._part(self.best)
@@ -331,7 +352,7 @@ class EnsembleTrainer(Trainer):
         if stage.member:
             if stint.checked < progress.step:
                 self._check()
-            last = not any(
+            last = self._starved(way) or not any(
                 s.way is way and s.member and not s.finishing
                 for s in self.stages[len(progress.stints) :]
             )
@@ -369,6 +390,8 @@ class EnsembleTrainer(Trainer):
                 f" On the {judge.count} held-out pair{'s' * (judge.count > 1)} that set these"
                 f" weights, it is {gain:+.2f} dB from {TITLES[PAIRS]}."
             )
+        if self._starved(way):
+            note += " No network used the unpaired pictures: the pairs needed all of the time."
         if found := len(self.memory.get(f"{MATCHES}.{way.end}", ())):
             note += f" {found:,} unpaired input{'s' * (found > 1)} matched an unpaired output."
         if not self._current[0].member:

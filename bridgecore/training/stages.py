@@ -28,6 +28,8 @@ class Ensembling:
 
     #: Whether unpaired pictures are used.
     unpaired: bool = True
+    #: They are not, if the time would show a network fewer windows than this of each pair.
+    fewest_windows: Annotated[int, Range(0)] = 150
     #: The side of the windows that its networks train on, and of the bridge's.
     window: Count = 40
     bridge_window: Count = 48

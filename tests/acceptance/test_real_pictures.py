@@ -86,7 +86,7 @@ def spoilt_faces(shared, root):
     return "spoilt.h5"
 
 
-@pytest.mark.xfail(reason="38% of the gap is closed")
+@pytest.mark.xfail(reason="at most 38% of the gap is closed, and none on a slow core")
 def test_fifteen_pairs_of_spoilt_faces(shared, run, tmp_path):
     data = spoilt_faces(shared, tmp_path)
     auto, paired, whole = (
