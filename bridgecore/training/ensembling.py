@@ -33,15 +33,13 @@ from bridgecore.training.judging import Judge, hold_out, taken_in
 from bridgecore.training.matching import find_matches
 from bridgecore.training.priors import fetch, fit_head, fit_simple, probe_pairs
 from bridgecore.training.recipe import Recipe
-from bridgecore.training.stages import Ensembling, Stage, Stint, allot, plan_stages
+from bridgecore.training.stages import VISITS, Ensembling, Stage, Stint, allot, plan_stages
 from bridgecore.training.trainer import Progress, Trainer
 
 FROZEN = "frozen"
 OVERHANG = 0.25
 #: A network is checked after this many steps, or once its stage's steps have grown by this share.
 CHECK_STEPS, CHECK_GROWTH = 100, 0.25
-#: It cannot be past its best before it has seen this many windows of each picture.
-VISITS = 150
 #: It has gained once its log squared error has fallen by this much.
 GAIN = 0.01
 #: The second network starts from the first, if that had this share of their time.

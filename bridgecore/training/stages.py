@@ -20,6 +20,8 @@ LABELLED = 0.2
 LEAST_FOR_PAIRS = 0.2
 #: With this share of the time, the reverse direction gets all that the forward one does.
 IN_FULL = 0.25
+#: A network cannot be past its best before it has seen this many windows of each picture.
+VISITS = 150
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Ensembling:
     #: Whether unpaired pictures are used.
     unpaired: bool = True
     #: They are not, if the time would show a network fewer windows than this of each pair.
-    fewest_windows: Annotated[int, Range(0)] = 150
+    fewest_windows: Annotated[int, Range(0)] = VISITS
     #: The side of the windows that its networks train on, and of the bridge's.
     window: Count = 40
     bridge_window: Count = 48
