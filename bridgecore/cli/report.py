@@ -31,7 +31,7 @@ def report(
         for line in [*against_controls(part), *worth_of_unpaired(part)]:
             print(f"  {line}")
         for at, line in enumerate(spread(part)):
-            print("The 5–95% band of 64 draws:\n" * (not at) + f"  {line}")
+            print("The 5–95% band of the draws:\n" * (not at) + f"  {line}")
     for name, cause in results.protocol["unavailable"].items():
         print(f"{METRICS[name].title}: unavailable: {cause}")
     print(f"wrote {out / 'report.html'}")
