@@ -19,6 +19,8 @@ QUIET = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    # A busy machine needs more than Prefect's 20 s to start its temporary server.
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "300",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Binds a local cluster to loopback, and skips the discovery of a public address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
