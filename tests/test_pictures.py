@@ -380,6 +380,16 @@ def test_a_budget_too_short_for_the_pairs_goes_to_them_alone(make, tmp_path):
     assert scores["auto"] > scores["paired"] - 0.1 > psnr(sources, truths)
 
 
+def test_foreign_pictures_wait_until_the_pairs_are_exhausted(make, waves):
+    others = [(255 * waves(40, 32, 32, 3, seed) ** 8).astype(np.uint8) for seed in (1, 2)]
+    own, foreign = (
+        resolve(Request(seconds=60), reveal(open_store(make(4, 40, strangers)[0]), 1)).ensemble
+        for strangers in (None, others)
+    )
+    assert foreign.fewest_windows > 10 * own.fewest_windows
+    assert foreign.reverse < own.reverse
+
+
 def test_a_shifted_copy_is_no_match(array, waves, tmp_path):
     """It looks alike at a glance, but would teach a sharp estimate to blur."""
     grain = np.random.default_rng(0).normal(0, 12, (28, 128, 130, 1))

@@ -1,4 +1,5 @@
-"""Whether the two pictures of a pair show the same things in the same places."""
+"""Quick tests of training pictures: whether a pair's sides line up and keep their colours, and
+whether unpaired pictures are of the pairs' kind."""
 
 from typing import Any
 
@@ -18,6 +19,9 @@ PAIRS, SIDE = 32, 64
 #: Colours are kept if the sides' tints correlate this well, and one tone map for all channels has
 #: at most this many times the error of one for each.
 SAME_TINTS, ALIKE = 0.6, 1.15
+#: Unpaired pictures are foreign if the paired ones are outliers among them, and also this far from
+#: the nearest. Another patient's scans are outliers too, but near. So many of them are read.
+FAR, SCREENED = 0.6, range(8, 65)
 
 
 def edge_agreement(data: Supervision) -> float:
@@ -67,6 +71,27 @@ def keeps_colours(data: Supervision) -> bool:
 
     alike = error(source.reshape(1, -1), target.reshape(1, -1)) <= ALIKE * error(source, target)
     return alike and float(F.cosine_similarity(tints[0], tints[1], 0)) >= SAME_TINTS
+
+
+def are_foreign(data: Supervision, side: str) -> bool:
+    """Whether a side's unpaired pictures show another kind of thing than its paired ones, by their
+    layout, tint, and contrast at four scales."""
+    paired, unpaired = data.revealed.paired(side)[:8], data.revealed.unpaired[side][: SCREENED[-1]]
+    if len(unpaired) not in SCREENED:
+        return False
+    rows = np.r_[paired, unpaired]
+    pictures = torch.cat([resize(_planes(data, side, row).float(), (96, 96)) for row in rows])
+    pictures = pictures / (pictures.std() + 1e-30)
+    greys = pictures.mean(1, True)
+    slopes = [F.avg_pool2d(greys, size).diff(dim=axis) for size in (1, 2, 4, 8) for axis in (2, 3)]
+    contrast = torch.stack([each.abs().mean((1, 2, 3)) + 4e-4 for each in slopes], 1).log()
+    level = contrast.mean(1, True)
+    layout, tint = F.adaptive_avg_pool2d(greys, 4).flatten(1) / 4, (pictures - greys).mean((2, 3))
+    features = torch.cat([layout, tint, level, contrast - level], 1)
+    known, lone = features.split([len(paired), len(unpaired)])
+    oddness = ((features - lone.mean(0)) / (lone.std(0) + 1e-3)).square().clamp(max=25).mean(1)
+    outlying = oddness[: len(known)].median() > oddness[len(known) :].quantile(0.95)
+    return bool(outlying and torch.cdist(known, lone).amin(1).median() > FAR)
 
 
 def _corners(data: Supervision, spread: bool = False) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bridgecore.bridges.solvers import Leap
 from bridgecore.data.domains import Direction
-from bridgecore.data.registration import edge_agreement, keeps_colours, sideways_share
+from bridgecore.data.registration import are_foreign, edge_agreement, keeps_colours, sideways_share
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
 from bridgecore.networks import UNet
@@ -39,6 +39,8 @@ MATCHING = 2**15
 BRIDGE = ((120, 600), (0.08, 0.55))
 #: Likewise to the reverse direction's share, where it invents sources. A poor teacher does harm.
 TEACHER = ((60, 120, 240), (0.15, 0.1, 0.05))
+#: Foreign pictures teach little, so they wait for this many windows of each pair.
+BEFORE_FOREIGN = 5000
 #: The overrides that an ensemble can follow. Any other asks for a part that it does not have.
 _FOLLOWED = (
     *("ensemble", "optimiser", "batch", "crop", "flip", "averaging", "precision", "directions"),
@@ -93,7 +95,10 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
         matching=int(MATCHING * seconds / np.minimum(target.size, SURVEY_SIDE).prod()),
         bridge=round(float(np.interp(seconds, *BRIDGE)), 3),
     )
-    if settings.unpaired and len(data.revealed.unpaired["target"]) and "guide" not in task.domains:
+    inventing = len(data.revealed.unpaired["target"]) > 0
+    if settings.unpaired and are_foreign(data, "target" if inventing else "source"):
+        settings = replace(settings, fewest_windows=BEFORE_FOREIGN)
+    elif settings.unpaired and inventing and "guide" not in task.domains:
         settings = replace(settings, reverse=round(float(np.interp(seconds, *TEACHER)), 3))
     if seconds < PRETRAINED_SECONDS:
         settings = replace(settings, features=None, perceptual=None)
