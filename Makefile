@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 OPEN3D_NEEDS := libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0
 # A version, which uv fetches if it must, or a path.
 NEWEST ?= 3.14
-NEED_EXTRAS := $(addsuffix .py,perceptual pipeline registry shapes sonar stages sweep)
+NEED_EXTRAS := perceptual pipeline registry shapes sonar stages sweep
 APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get
 
 .PHONY: repro setup test newest lint acceptance operations bench up down
@@ -27,7 +27,7 @@ newest: | .uv/bin/uv
 	.uv/bin/uv venv --clear --python '$(NEWEST)' .newest
 	.uv/bin/uv --no-config pip install --python .newest --reinstall-package bridgecore \
 		'.[export]' hypothesis pytest-xdist scikit-image
-	.newest/bin/pytest -n 2 --dist loadfile -m 'not slow' $(addprefix --ignore tests/test_,$(NEED_EXTRAS))
+	.newest/bin/pytest -n 2 --dist loadfile -m 'not slow' $(NEED_EXTRAS:%=--ignore-glob '*/test_%.py')
 
 acceptance: setup
 	$(BIN)/pytest -m slow

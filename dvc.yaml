@@ -8,10 +8,10 @@ stages:
         - ${item.train}
         - ${item.test}
         - bridgecore/data
-        - stages/hazing.py
+        - bridgecore/formats
+        - bridgecore/modalities
+        - bridgecore/tasks
         - stages/preparers.py
-        - stages/shapes
-        - stages/sonar
       params:
         - data.${key}
         - tasks.${key}.prepare
@@ -58,5 +58,6 @@ stages:
       deps:
         - out/${key}/evaluation
         - bridgecore/experiments
+        - bridgecore/tasks
       outs:
         - out/${key}/report.html

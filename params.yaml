@@ -2,7 +2,7 @@
 # With `test` equal to `train`, the test set is held out of the training data.
 data:
   # These two need no dataset, so their paths are the code that makes their data.
-  synthetic: {train: bridgecore/data/synthetic.py, test: bridgecore/data/synthetic.py}
+  synthetic: {train: bridgecore/tasks/synthetic/data.py, test: bridgecore/tasks/synthetic/data.py}
   photos: {train: stages/photos.py, test: stages/photos.py}
   # faces: {train: datasets/celeba, test: datasets/ffhq}
   # shapes: {train: datasets/ModelNet10, test: datasets/ModelNet10}

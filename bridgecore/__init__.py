@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from bridgecore.errors import BridgecoreError
 
 if TYPE_CHECKING:
-    from bridgecore.api import prepare, train
-    from bridgecore.evaluation.model import evaluate
+    from bridgecore.api import evaluate, prepare, train
     from bridgecore.model.model import Model
 
 __all__ = ["BridgecoreError", "Model", "evaluate", "load", "prepare", "train"]
@@ -20,13 +19,13 @@ def load(model: str | os.PathLike[str]) -> "Model":
     """Open a run folder, a sweep's winner, or a registry URI such as `models:/faces@champion`."""
     # Imported here, so that importing the package costs neither PyTorch nor MLflow.
     if str(model).startswith("models:/"):
-        from bridgecore.experiments.registry import fetch
+        from bridgecore.experiments.registry.versions import fetch
 
         return fetch(str(model))
     from bridgecore.model.model import Model
 
     if ((path := Path(model).expanduser()) / "sweep.json").is_file():
-        from bridgecore.experiments.trials import Manifest
+        from bridgecore.experiments.sweeps.trials import Manifest
 
         path = Manifest.read(path).winning_run(path)
     return Model.open(path)
@@ -37,5 +36,4 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'bridgecore' has no attribute '{name}'")
-        module = "evaluation.model" if name == "evaluate" else "api"
-        return getattr(import_module(f"bridgecore.{module}"), name)
+        return getattr(import_module("bridgecore.api"), name)

@@ -1,9 +1,9 @@
-"""`prepare` and `train` as functions. Each does what the command of its name does."""
+"""`prepare`, `train` and `evaluate` as functions. Each does what the command of its name does."""
 
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -17,7 +17,8 @@ from bridgecore.data.supervision import Protocol
 from bridgecore.files import atomic
 from bridgecore.model.model import Model
 from bridgecore.recipes import launch
-from bridgecore.settings import build, describe
+from bridgecore.settings import Steps, build, convert, describe
+from bridgecore.training.loop import Callback, Moment
 from bridgecore.training.runs import Request
 from bridgecore.training.trainer import Progress, Trainer
 
@@ -30,7 +31,18 @@ PREVIEW_SECONDS, PREVIEW_SHARE = 60, 0.02
 def prepare(
     source: Where, target: Where | None = None, *, pairs: Where, out: Where, **options: Any
 ) -> Store:
-    """`options` are the command's, with `_` for `-`. What it leaves out is logged."""
+    """Read a user's files into one store. What it leaves out is logged.
+
+    Args:
+        source, target: each a folder of files, or a `.npy` of rows. Without `target`, the source's
+            folder holds both sides.
+        pairs: how samples match: `name`, `rows`, `time`, `side-by-side`, `none`, or a CSV file.
+        out: the `.h5` file to write.
+        options: the command's other options, with `_` for `-`.
+
+    Returns:
+        The store, as it opens from `out`.
+    """
     values = describe(options) | {"source": source, "target": target, "pairs": pairs}
     store, notes = prepare_store(build(Preparation, values), Path(out))
     for note in notes:
@@ -50,7 +62,19 @@ def train(
     protocol: Protocol = "disjoint",
     set: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Train into the folder `out`, or resume there. `set` holds recipe keys, and may hold parts."""
+    """Train on the store `data` into the folder `out`, or resume there.
+
+    Args:
+        method: `auto`, or another of docs/methods.md.
+        rho: the share of the pairs that training may see as pairs.
+        steps, time: the budget, as one of the two. `time` is seconds, or text such as `10m`.
+        seed: of the weights and the batches.
+        protocol: whether a hidden pair shows one of its sides (`disjoint`), or both (`hidden`).
+        set: recipe keys to override, such as `{"network.width": 96}`. A value may be a part.
+
+    Returns:
+        The best model by validation.
+    """
     values = {"method": method, "rho": rho, "steps": steps, "seed": seed, "protocol": protocol}
     budget = None if time is None else settings.seconds(str(time))
     request = build(Request, values | {"seconds": budget, "overrides": describe(set)})
@@ -58,27 +82,70 @@ def train(
     return load(out)
 
 
+def evaluate(
+    model: Model | Where,
+    data: Where,
+    *,
+    steps: Iterable[int] = (),
+    reverse: bool = False,
+    fuse: bool = False,
+    metrics: Iterable[str] = (),
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Score a model on the test split of the store `data`.
+
+    Args:
+        model: a `Model`, or anything that `load` opens.
+        steps: the step counts to score. By default, those of its mean and of a draw.
+        reverse: score the translation from target to source.
+        fuse: fuse its outputs with the guide, and score the fusion.
+        metrics: names beyond the usual ones. These may fetch weights.
+        seed: of the draws.
+
+    Returns:
+        `scores` by step count and `controls` by name, each a dict by metric; the `protocol`; and
+        under `model`, how it was trained.
+    """
+    from bridgecore.evaluation.scores import evaluate_model  # matplotlib, which training spares
+
+    counts = convert(list[Steps], list(steps), "steps")
+    model, store = model if isinstance(model, Model) else load(model), open_store(Path(data))
+    return evaluate_model(model, store, counts, reverse, "fusion" * fuse, metrics, seed)
+
+
 def train_with_previews(
     data: Path,
     out: Path,
     request: Request,
-    watch: Callable[[Trainer], None] = lambda trainer: None,
+    callbacks: Sequence[Callback] = (),
     stop: Event | None = None,
 ) -> Progress:
-    """Keeps a picture of held-out samples in `out`, translated as a user's would be."""
-    due, store = time.monotonic() + PREVIEW_SECONDS, open_store(data)
+    store = open_store(data)
+    return launch.train(store, out, request, [*callbacks, Previews(store, out / PREVIEW)], stop)
 
-    def draw(trainer: Trainer) -> None:
-        nonlocal due
-        watch(trainer)
-        progress, start = trainer.progress, time.monotonic()
-        ready = progress.share == 1 or (start > due and progress.validated_at == progress.step)
-        if ready and not ranks.rank():
-            from bridgecore.evaluation.previews import preview  # matplotlib, once memory is free
 
-            if picture := preview(Model(trainer.unseeing, {}), store, Split.VALIDATION):
-                with atomic(out / PREVIEW) as draft:
-                    draft.write_bytes(picture)
-            due = start + max(PREVIEW_SECONDS, (time.monotonic() - start) / PREVIEW_SHARE)
+class Previews(Callback):
+    """Keeps a picture of held-out samples, translated as a user's would be."""
 
-    return launch.train(store, out, request, draw, stop)
+    def __init__(self, store: Store, path: Path) -> None:
+        self.store, self.path, self.due = store, path, time.monotonic() + PREVIEW_SECONDS
+
+    def on_step(self, trainer: Trainer, moment: Moment) -> None:
+        validated = trainer.progress.validated_at == trainer.progress.step
+        if validated and not moment.last and time.monotonic() > self.due:
+            self._draw(trainer)
+
+    def on_end(self, trainer: Trainer) -> None:
+        if trainer.progress.share == 1:
+            self._draw(trainer)
+
+    def _draw(self, trainer: Trainer) -> None:
+        if ranks.rank():
+            return
+        from bridgecore.evaluation.previews import preview  # matplotlib, once memory is free
+
+        start = time.monotonic()
+        if picture := preview(Model(trainer.unbiased, {}), self.store, Split.VALIDATION):
+            with atomic(self.path) as draft:
+                draft.write_bytes(picture)
+        self.due = start + max(PREVIEW_SECONDS, (time.monotonic() - start) / PREVIEW_SHARE)

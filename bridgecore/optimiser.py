@@ -6,6 +6,7 @@ from typing import Annotated
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from bridgecore.settings import Positive, Range, Share, Weight
 
@@ -33,8 +34,8 @@ class Optimisation:
 
 
 class Optimiser:
-    """Written on torch's fused kernel directly: `torch.optim` takes seconds to import its
-    compiler, its Muon takes no convolutions, and its state is not plain tensors."""
+    """Written on torch's functional Adam: its optimiser classes take seconds to import the
+    compiler, its Muon takes no convolutions, and their state is not plain tensors."""
 
     def __init__(self, model: nn.Module, settings: Optimisation, dtype: torch.dtype) -> None:
         self.settings, self.dtype = settings, dtype
@@ -73,8 +74,7 @@ class Optimiser:
         means, squares, counts = (
             [self.state[f"{kind}.{name}"] for name in grads] for kind in ("mean", "square", "count")
         )
-        torch._foreach_add_(counts, 1)
-        torch._fused_adam_(
+        adam(
             [self.parameters[name] for name in grads],
             list(grads.values()),
             means,
@@ -86,6 +86,7 @@ class Optimiser:
             beta2=0.99,
             weight_decay=0.0,
             eps=1e-8,
+            fused=True,
             amsgrad=False,
             maximize=False,
         )

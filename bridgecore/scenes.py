@@ -57,3 +57,17 @@ def look_up(maps: Tensor, scenes: Tensor, size: tuple[int, ...]) -> Tensor:
     """The windows' parts of coarse maps of their whole pictures."""
     grid = positions(scenes, size, size, 1).flip(1).movedim(1, -1)
     return F.grid_sample(maps.float(), grid, padding_mode="border", align_corners=False)
+
+
+def corners_at(
+    place: np.ndarray, sizes: np.ndarray, window: tuple[int, ...], unit: np.ndarray, overhang: float
+) -> np.ndarray:
+    """The top left corners of windows at `place`, which runs from 0 to 1 along each axis."""
+    room, over = (sizes - window) // unit, (overhang * (window // unit)).astype(int)
+    return ((place * (room + 2 * over + 1)).astype(int) - over).clip(0, room) * unit
+
+
+def mirrored_boxes(places: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    """Where flipped windows lie in their flipped pictures."""
+    signs = np.array([1, -1, 1, -1], np.float32)
+    return np.where(flips[:, None], places[:, [0, 3, 2, 1]] * signs, places)

@@ -1,21 +1,23 @@
-"""Typed settings. Each component is a frozen dataclass, built here from plain data."""
+"""Typed settings. Each component is a frozen dataclass, built here from plain data.
+
+pydantic is not used: its import and first schemas add about 0.3 s to every command on a slow core.
+`--set` would still need this walk over annotations, for lone list items, `null` and suggestions.
+"""
 
 import copy
 import dataclasses
 import math
-import os
 import re
 import types
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from bridgecore.errors import BridgecoreError, unknown
+from bridgecore.plugins import load_plugins
 
 T = TypeVar("T")
-PLUGINS = "BRIDGECORE_PLUGINS"
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,41 @@ class Range:
 Count = Annotated[int, Range(1)]
 Seed = Annotated[int, Range(0, 2**32 - 1)]
 Steps = Annotated[int, Range(1, 10_000)]
+Size = Annotated[int, Range(1, 8000)]
 Share = Annotated[float, Range(0, 1)]
 Weight = Annotated[float, Range(0)]
 Positive = Annotated[float, Range(1e-12)]
 
 
 class Choice:
-    """A family of components. `class VP(Process, name="vp")` enters one in its family's table."""
+    """A family of parts. `class VP(Process, name="vp")` enters one in its family's table.
+
+    A family's base class gives `module`: the file in which a task keeps its parts of that family.
+    """
 
     name: ClassVar[str]
-    table: ClassVar[dict[str, type]]
+    table: ClassVar[dict[str, Any]]
+    _module: ClassVar[str]
 
-    def __init_subclass__(cls, name: str | None = None) -> None:
+    def __init_subclass__(cls, name: str | None = None, module: str = "parts") -> None:
         if Choice in cls.__bases__:
-            cls.table = {}
+            cls.table, cls._module = {}, module
         if name is not None:
             cls.name = name
             cls.table[name] = cls
+
+    @classmethod
+    def entries(cls) -> dict[str, type[Self]]:
+        """The whole family by name, with the parts of tasks and plugins."""
+        load_plugins(cls._module)
+        return cls.table
+
+    @classmethod
+    def named(cls, name: str, what: str = "") -> type[Self]:
+        """One part. An error calls the family `what`."""
+        if name not in cls.table and name not in cls.entries():
+            raise unknown(what or cls.__name__.lower(), name, cls.table)
+        return cls.table[name]
 
 
 def build(kind: type[T], value: object, where: str = "") -> T:
@@ -77,27 +97,16 @@ def convert(kind: Any, value: Any, where: str) -> Any:
         return {str(key): convert(arguments[1], item, _join(where, key)) for key, item in entries}
     if issubclass(kind, Choice):
         options = {"name": value} if isinstance(value, str) else dict(_mapping(value, where))
-        name = str(options.pop("name", ""))
-        if name not in kind.table:
-            _import_plugins()
-        if name not in kind.table:
-            raise unknown(where, name, kind.table)
-        return _record(kind.table[name], options, where)
+        name = str(options.pop("name", getattr(kind, "name", "")))
+        return _record(kind.named(name, where), options, where)
     if dataclasses.is_dataclass(kind):
         return _record(kind, _mapping(value, where), where)
     return _scalar(kind, value, where)
 
 
-def _import_plugins() -> None:
-    """The user's own parts. A model file never says what to import, so opening one runs no code."""
-    for module in os.environ.get(PLUGINS, "").replace(",", " ").split():
-        try:
-            import_module(module)
-        except ModuleNotFoundError as error:
-            raise BridgecoreError(f"{PLUGINS}: {error}; is its folder on PYTHONPATH?") from error
-
-
 def _record(kind: Any, values: Mapping[str, Any], where: str) -> Any:
+    # A class may take keys that are spelt otherwise than its fields.
+    values = kind.gathered(values) if hasattr(kind, "gathered") else values
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for key in values.keys() - fields.keys():
         raise unknown("key", _join(where, key), (_join(where, name) for name in fields))

@@ -7,6 +7,7 @@ and git change its white space.
 
 import json
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -47,7 +48,10 @@ class Format(NamedTuple):
         values = self.stamp | {key: describe(record)}
         write_json(path, values | {"checksum": _of_values(values)})
 
-    def read(self, path: Path, key: str, kind: type[T]) -> T:
+    def read(
+        self, path: Path, key: str, kind: type[T], migrate: Callable[[Any], Any] | None = None
+    ) -> T:
+        """What `write` wrote. `migrate` brings an earlier format's values to today's keys."""
         try:
             values = json.loads(existing(path).read_text(encoding="utf-8-sig"))
         except (ValueError, RecursionError) as error:
@@ -55,7 +59,9 @@ class Format(NamedTuple):
         checksum = values.pop("checksum", None) if isinstance(values, dict) else None
         self.check(values, path, checksum is not None)
         try:
-            record = build(kind, values.get(key), key)
+            record = build(kind, migrate(values[key]) if migrate else values.get(key), key)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise damaged(path, error) from error
         except BridgecoreError as error:
             raise BridgecoreError(f"{path}: {error}") from error
         if checksum not in (None, _of_values(values)):

@@ -5,7 +5,7 @@ import sys
 from prefect import flow, get_run_logger
 
 from bridgecore.cli.main import plain_errors
-from bridgecore.experiments.trials import Manifest
+from bridgecore.experiments.sweeps.trials import Manifest
 from flows.steps import link, project_lock, repro
 from stages.params import Outputs, read_params
 

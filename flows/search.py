@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from bridgecore.cli.main import plain_errors
 from bridgecore.cli.report import report
 from bridgecore.errors import BridgecoreError
-from bridgecore.experiments.search import run_search
-from bridgecore.experiments.trials import Manifest, Tuned
+from bridgecore.experiments.sweeps.search import run_search
+from bridgecore.experiments.sweeps.trials import Manifest, Tuned
 from bridgecore.files import atomic
 from bridgecore.settings import describe
 from flows.steps import link, project_lock, repro, retried

@@ -14,7 +14,7 @@ from prefect.cache_policies import NO_CACHE
 
 from bridgecore.errors import BridgecoreError
 from bridgecore.experiments.backend import connect
-from bridgecore.experiments.tracking import run_link
+from bridgecore.experiments.sweeps.tracking import run_link
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -9,8 +9,8 @@ from prefect import flow, get_run_logger
 from bridgecore.cli.main import plain_errors
 from bridgecore.cli.report import report
 from bridgecore.data.store import open_store
-from bridgecore.experiments.sweep import prune, run_sweep
-from bridgecore.experiments.trials import Manifest, plan_trials
+from bridgecore.experiments.sweeps.sweep import prune, run_sweep
+from bridgecore.experiments.sweeps.trials import Manifest, plan_trials
 from flows.steps import link, project_lock, repro, retried
 from stages.params import Outputs, read_params
 

@@ -12,6 +12,7 @@ RUN apt-get update \
 WORKDIR /opt/bridgecore
 COPY pyproject.toml uv.lock README.md ./
 COPY bridgecore bridgecore
+COPY benchmarks benchmarks
 RUN UV_PROJECT_ENVIRONMENT=/usr/local uv sync --locked --all-extras --no-dev --no-editable --no-cache --inexact
 
 # Without this file in its home, a Ray head probes cloud metadata addresses.

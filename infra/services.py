@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bridgecore.errors import BridgecoreError
 from bridgecore.experiments import QUIET
-from bridgecore.experiments.cluster import kept_caches, quiet_home
+from bridgecore.experiments.sweeps.cluster import kept_caches, quiet_home
 
 HOST = "127.0.0.1"
 #: Offsets from the first port. SeaweedFS also takes its ports plus 10,000.

@@ -4,9 +4,9 @@ import argparse
 
 from bridgecore.cli.main import plain_errors
 from bridgecore.cli.prepare import summarise
-from bridgecore.experiments.measuring import measure
-from bridgecore.experiments.report import write_report
-from bridgecore.experiments.results import write_summary
+from bridgecore.experiments.reports.measuring import measure
+from bridgecore.experiments.reports.page import write_report
+from bridgecore.experiments.reports.results import write_summary
 from stages.params import Outputs, read_params
 
 

@@ -7,18 +7,17 @@ from typing import Literal
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from bridgecore.data.tables import read_text
+from bridgecore.data.preparers import Paths, Preparer
 from bridgecore.errors import BridgecoreError, unknown
-from bridgecore.experiments.cluster import Cluster
-from bridgecore.experiments.trials import Search, Sweep
+from bridgecore.experiments.sweeps.cluster import Cluster
+from bridgecore.experiments.sweeps.trials import Search, Sweep
 from bridgecore.files import existing
+from bridgecore.formats.csv import read_text
 from bridgecore.metrics.catalogue import METRICS
-from bridgecore.recipes import METHODS
+from bridgecore.plugins import load_plugins
+from bridgecore.recipes import methods
 from bridgecore.settings import Share, build, seconds
-from stages.hazing import Hazing  # noqa: F401  (enters it in the table of preparers)
-from stages.preparers import Paths, Preparer
-from stages.shapes.preparer import Shapes  # noqa: F401
-from stages.sonar.preparers import Simulator  # noqa: F401
+from stages import preparers  # noqa: F401  (enters them in their table)
 
 PARAMS = Path("params.yaml")
 
@@ -68,12 +67,13 @@ class Params:
                 raise unknown("task", schedule.task, self.tasks)
             if schedule.flow == "search" and not self.tasks[schedule.task].search:
                 raise BridgecoreError(f"schedule '{name}': task '{schedule.task}' has no `search`")
+        load_plugins("metrics")
         for task in self.tasks.values():
             for name in set(task.metrics) - METRICS.keys():
                 raise unknown("metric", name, METRICS)
             for request, _ in task.sweep.requests():
-                if request.method not in METHODS:
-                    raise unknown("method", request.method, METHODS)
+                if request.method not in methods():
+                    raise unknown("method", request.method, methods())
 
     def task(self, name: str) -> TaskParams:
         if name not in self.data:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bridgecore.data.pictures import read_picture
+from bridgecore.formats import read_picture
 
 TRAIN = ("astronaut.png", "ihc.png", "motorcycle_left.png", "rocket.jpg")
 TEST = ("chelsea.png", "coffee.png")

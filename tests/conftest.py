@@ -14,10 +14,10 @@ from PIL import Image
 
 import bridgecore.experiments  # switches telemetry off before any test imports MLflow
 from bridgecore.cli.main import main
-from bridgecore.data.rendering import render_voxels, ring
 from bridgecore.data.store import write_store
-from bridgecore.data.synthetic import Synthetic
 from bridgecore.files import cache_home
+from bridgecore.modalities.rendering import render_voxels, ring
+from bridgecore.tasks.synthetic.data import Synthetic
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

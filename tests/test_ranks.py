@@ -23,7 +23,7 @@ for name, (data, request) in jobs.items():
     # One rank alone is interrupted, and only the first sees the run folder.
     watch = lambda trainer: rank and trainer.progress.step == 5 and stop.set()
     out = Path(f"two/{name}" if rank == 0 else "elsewhere")
-    assert train(Path(data), out, Request(**request), watch, stop).step == 6
+    assert train(Path(data), out, Request(**request), [OnStep(watch)], stop).step == 6
     train(Path(data), out, Request(**request))
 """
 

@@ -1,7 +1,7 @@
 """What a released version stored still opens, and gives what it gave.
 
 `released/1` was written by commit 751227a from random numbers, with its outputs at seed 3. The
-registered model lacks only its copy of that commit's code.
+registered model lacks its copy of that commit's code, and `darb` and `dcdb` their checkpoints.
 """
 
 import shutil
@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 import bridgecore
+from bridgecore.data.store import open_store
+from bridgecore.experiments.reports.results import Results
+from bridgecore.training.runs import read_plan
 
 RELEASED = Path(__file__).parent / "released" / "1"
 GAVE = dict(np.load(RELEASED / "outputs.npz"))
@@ -70,3 +73,26 @@ def test_an_unfinished_run_resumes_with_its_own_recipe(released):
     # It trained in bfloat16, which another machine may lack.
     gap, change = (np.abs(outputs - GAVE[name]).mean() for name in ("resumed", "unfinished-4"))
     assert gap < change / 4
+
+
+def test_sonar_and_fusion_models_give_what_they_gave():
+    gave = np.load(RELEASED / "tasks.npz")
+    sonar = bridgecore.load(RELEASED / "darb").translate(gave["camera"], reverse=True, seed=3)
+    fused = bridgecore.load(RELEASED / "dcdb").translate(gave["hazy"], guide=gave["guide"], seed=3)
+    for outputs, name in ((sonar, "darb"), (fused, "dcdb")):
+        assert np.abs(outputs.astype(int) - gave[name]).mean() < 0.05
+
+
+def test_sonar_and_hazed_stores_and_their_plans_open_whole():
+    (fan,) = open_store(RELEASED / "sonar.h5").about.task.sensors
+    assert str(fan) == "0.5,1,70,0.1,0.9"
+    assert open_store(RELEASED / "haze.h5").about.simulation.tested["dense"] == 2.6
+    assert read_plan(RELEASED / "darb").recipe.speckle
+    assert read_plan(RELEASED / "dcdb").recipe.aim == "fusion"
+
+
+def test_a_fusion_scores_what_it_scored():
+    then = Results.read(RELEASED / "dcdb/evaluation").outcomes[0]
+    now = bridgecore.evaluate(RELEASED / "dcdb", RELEASED / "haze.h5")["scores"]
+    assert now[2] == pytest.approx(then.scores["2"], rel=0.01)
+    assert (then.aim, then.analysis["mean"] > 0) == ("fusion", True)

@@ -17,8 +17,8 @@ import pytest
 import bridgecore
 from bridgecore import BridgecoreError, files
 from bridgecore.api import train_with_previews
-from bridgecore.data.pictures import read_picture
 from bridgecore.data.store import open_store
+from bridgecore.formats import read_picture
 from bridgecore.stamps import seal
 from bridgecore.training.runs import Request
 
@@ -203,7 +203,7 @@ def test_four_sweeps_can_open_a_new_project_together(tmp_path):
     pytest.importorskip("mlflow")
     code = """if True:
         import os, pathlib
-        from bridgecore.experiments.tracking import Tracker
+        from bridgecore.experiments.sweeps.tracking import Tracker
         children = [child for _ in range(4) if (child := os.fork()) or os._exit(
             Tracker("toy", "", pathlib.Path(str(os.getpid())), "sweep", []).outbox.flush() or 0)]
         assert [os.waitpid(child, 0)[1] for child in children] == [0] * 4"""

@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridgecore import BridgecoreError
-from bridgecore.data.domains import SIDES, Domain, Task
 from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
-from bridgecore.recipes import METHODS
+from bridgecore.modalities.domains import SIDES, Domain, Task
+from bridgecore.modalities.vectors import Vectors
+from bridgecore.recipes import methods
 from bridgecore.settings import build, describe, override, seconds
 from bridgecore.training.recipe import Recipe
 
@@ -18,18 +19,18 @@ def data(synthetic):
     return reveal(open_store(synthetic()), 0.5)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", methods())
 def test_recipes_survive_being_stored(method, data):
     pictures = Task(dict.fromkeys(SIDES, Domain("uint8", (32, 32, 3))), (1, 1), (1, 1))
-    recipe = METHODS[method].recipe(
-        data if "vector" in METHODS[method].takes else replace(data, task=pictures)
+    recipe = methods()[method].recipe(
+        data if Vectors().is_among(methods()[method].takes) else replace(data, task=pictures)
     )
     assert build(Recipe, describe(recipe)) == recipe
 
 
 def test_overrides_take_text_and_swap_components(data):
     changes = {"optimiser.lr": "1e-4", "process.beta_d": "3", "process": "vp", "flip": "False"}
-    recipe = override(METHODS["paired"].recipe(data), changes)
+    recipe = override(methods()["paired"].recipe(data), changes)
     assert (recipe.optimiser.lr, recipe.flip) == (1e-4, False)
     assert describe(recipe.process) == {"name": "vp", "beta_min": 0.1, "beta_d": 3.0}
 
@@ -51,7 +52,7 @@ def test_overrides_take_text_and_swap_components(data):
 )
 def test_bad_overrides_are_named(data, key, value, message):
     with pytest.raises(BridgecoreError, match=message):
-        override(METHODS["paired"].recipe(data), {key: value})
+        override(methods()["paired"].recipe(data), {key: value})
 
 
 @given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 99))

@@ -10,7 +10,7 @@ from bridgecore.bridges.anchors import Anchor
 from bridgecore.bridges.guides import Encoded, Guide
 from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
-from bridgecore.bridges.solvers import Solver, Walk, rollout
+from bridgecore.bridges.solvers import Dynamics, Solver, rollout
 from bridgecore.networks.base import Given, Network
 from bridgecore.pixels import resize, with_channels
 
@@ -78,7 +78,7 @@ class Bridge(nn.Module):
         terms = (frame.gain * output).chunk(self.prediction.outputs, 1)
         return Denoised(sum(terms[1:], frame.base + terms[0]), frame.gain, output)
 
-    def walk(self, given: Given, noise: Callable[[Tensor], Tensor]) -> Walk:
+    def dynamics(self, given: Given, noise: Callable[[Tensor], Tensor]) -> Dynamics:
         """`noise` returns standard noise shaped like its argument."""
         condition = self.condition(given, noise)
 
@@ -87,20 +87,20 @@ class Bridge(nn.Module):
             return target.clamp(-1, 1) if self.bounded else target
 
         anchor = condition.anchor
-        return Walk(self.process, anchor, denoise, lambda: noise(anchor), self.spread)
+        return Dynamics(self.process, anchor, denoise, lambda: noise(anchor), self.spread)
 
     def mean(self, given: Given) -> Tensor:
         """The estimate at t = 1, where the state is the source: the target's conditional mean."""
-        walk = self.walk(given, torch.zeros_like)
-        start = self.process.start(walk.source, walk.noise)
-        return walk.denoise(start, torch.ones((), dtype=torch.float64))
+        dynamics = self.dynamics(given, torch.zeros_like)
+        start = self.process.start(dynamics.source, dynamics.noise)
+        return dynamics.denoise(start, torch.ones((), dtype=torch.float64))
 
     @torch.no_grad()
     def sample(
         self, given: Given, solver: Solver, steps: int, noise: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        walk = self.walk(given, noise)
-        state = walk.source
-        for state in rollout(solver, walk, solver.times(self.process, steps)):  # noqa: B007
+        dynamics = self.dynamics(given, noise)
+        state = dynamics.source
+        for state in rollout(solver, dynamics, solver.times(self.process, steps)):  # noqa: B007
             pass
         return state

@@ -11,6 +11,8 @@ from bridgecore.settings import Choice
 
 
 class Guide(Choice):
+    """A way to condition on the guide: once beside the source, or by a `hint` at each step."""
+
     #: Whether it is encoded once with the source, and whether each step gets a hint instead.
     encoded: ClassVar[bool] = False
     hinted: ClassVar[bool] = False

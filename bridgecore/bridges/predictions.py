@@ -19,6 +19,8 @@ class Frame(NamedTuple):
 
 
 class Prediction(Choice):
+    """A parameterisation. A subclass gives `frame`. States and sources are (B, C, *size)."""
+
     #: The largest time at which the output says anything about the target.
     latest: ClassVar[float] = 1.0
     #: Output values for each of the target's. Their terms are summed.

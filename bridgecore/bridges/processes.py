@@ -25,6 +25,12 @@ class Weights(NamedTuple):
 
 
 class Process(Choice):
+    """A noise schedule. A subclass gives `variance`, and perhaps `signal`; the rest is derived.
+
+    Time runs from 0 (target) to 1 (source). A time is a scalar, or (B, 1, ...) to broadcast against
+    states of (B, C, *size).
+    """
+
     #: Whether the unpinned diffusion decays towards the source, rather than towards zero.
     reverts: ClassVar[bool] = False
     #: Whether paths end at the source. A plain diffusion ends in noise, and only its network

@@ -17,7 +17,7 @@ from bridgecore.settings import Choice, Range, Share, Steps
 
 
 @dataclass
-class Walk:
+class Dynamics:
     """All that a solver may see of one batch's way from the source."""
 
     process: Process
@@ -34,6 +34,8 @@ class Walk:
 
 @dataclass(frozen=True)
 class Solver(Choice):
+    """A sampler. A subclass gives `step`, on states of (B, C, *size) and scalar times."""
+
     #: The step count when the caller names none.
     steps: Steps = 4
 
@@ -41,24 +43,24 @@ class Solver(Choice):
         """`steps + 1` times, falling from the source to 0."""
         return torch.linspace(1, 0, steps + 1, dtype=torch.float64)
 
-    def start(self, walk: Walk, t: Tensor) -> Tensor:
+    def start(self, dynamics: Dynamics, t: Tensor) -> Tensor:
         """The state at the first time."""
-        return walk.process.start(walk.source, walk.noise)
+        return dynamics.process.start(dynamics.source, dynamics.noise)
 
-    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+    def step(self, dynamics: Dynamics, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
         """Move the state from time t to time s, where 0 < s < t."""
         raise NotImplementedError
 
-    def finish(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
+    def finish(self, dynamics: Dynamics, state: Tensor, t: Tensor) -> Tensor:
         """The last step, to time 0, adds no noise."""
-        return walk.denoise(state, t)
+        return dynamics.denoise(state, t)
 
 
-def rollout(solver: Solver, walk: Walk, times: Tensor) -> Iterator[Tensor]:
+def rollout(solver: Solver, dynamics: Dynamics, times: Tensor) -> Iterator[Tensor]:
     """Yield the state at each time after the first. The caller decides about gradients."""
-    state = solver.start(walk, times[0])
+    state = solver.start(dynamics, times[0])
     for t, s in pairwise(times):
-        state = solver.step(walk, state, t, s) if s > 0 else solver.finish(walk, state, t)
+        state = solver.step(dynamics, state, t, s) if s > 0 else solver.finish(dynamics, state, t)
         yield state
 
 
@@ -82,8 +84,8 @@ class Leap(Solver, name="leap"):
     def times(self, process: Process, steps: int) -> Tensor:
         return super().times(process, min(steps, 2))
 
-    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
-        return walk.process.state(walk.source, walk.source, s, walk.noise())
+    def step(self, dynamics: Dynamics, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        return dynamics.process.state(dynamics.source, dynamics.source, s, dynamics.noise())
 
 
 @dataclass(frozen=True)
@@ -105,18 +107,22 @@ class Posterior(Solver, name="posterior"):
     def times(self, process: Process, steps: int) -> Tensor:
         return super().times(process, steps) ** self.spacing
 
-    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
-        estimate = walk.denoise(state, t)
-        mean, deviation = walk.process.posterior(state, estimate, walk.source, t, s, self.eta)
+    def step(self, dynamics: Dynamics, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        estimate = dynamics.denoise(state, t)
+        mean, deviation = dynamics.process.posterior(
+            state, estimate, dynamics.source, t, s, self.eta
+        )
         if self.order > 1 and t < 1:
-            mean = mean + self._extrapolation(walk, estimate, t, s)
-        return mean + self.temperature * deviation * walk.noise() if deviation > 0 else mean
+            mean = mean + self._extrapolation(dynamics, estimate, t, s)
+        return mean + self.temperature * deviation * dynamics.noise() if deviation > 0 else mean
 
-    def _extrapolation(self, walk: Walk, estimate: Tensor, t: Tensor, s: Tensor) -> Tensor | float:
+    def _extrapolation(
+        self, dynamics: Dynamics, estimate: Tensor, t: Tensor, s: Tensor
+    ) -> Tensor | float:
         """Integrate the line or parabola, in L = ln(b/c), through the latest estimates."""
-        now, then = walk.process.weights(t), walk.process.weights(s)
+        now, then = dynamics.process.weights(t), dynamics.process.weights(s)
         level = (now.target / now.noise).log()
-        walk.history[:] = points = [(level, estimate), *walk.history[: self.order - 1]]
+        dynamics.history[:] = points = [(level, estimate), *dynamics.history[: self.order - 1]]
         slopes = [(new - old) / (high - low) for (high, new), (low, old) in pairwise(points)]
         if not slopes:
             return 0.0
@@ -145,28 +151,36 @@ class Angular(Solver, name="angular"):
             return super().times(process, 1)
         return torch.tensor(_even_angles(process, steps), dtype=torch.float64)
 
-    def start(self, walk: Walk, t: Tensor) -> Tensor:
+    def start(self, dynamics: Dynamics, t: Tensor) -> Tensor:
         if t == 1:
-            return super().start(walk, t)
-        centre, size, _ = self._frame(walk, t)
-        return centre + size * walk.noise()
+            return super().start(dynamics, t)
+        centre, size, _ = self._frame(dynamics, t)
+        return centre + size * dynamics.noise()
 
-    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
-        (centre, size, angle), later = self._frame(walk, t), self._frame(walk, s)
+    def step(self, dynamics: Dynamics, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        (centre, size, angle), later = self._frame(dynamics, t), self._frame(dynamics, s)
         offset, signal = (
             (state - centre) / size,
-            (walk.denoise(state, t) - walk.source) / walk.spread,
+            (dynamics.denoise(state, t) - dynamics.source) / dynamics.spread,
         )
         offset = offset + (later[2] - angle) * (signal - math.sin(angle) * offset) / math.cos(angle)
         return later[0] + later[1] * offset
 
-    def finish(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
-        return walk.denoise(state, t) if t == 1 else self.step(walk, state, t, torch.zeros_like(t))
+    def finish(self, dynamics: Dynamics, state: Tensor, t: Tensor) -> Tensor:
+        return (
+            dynamics.denoise(state, t)
+            if t == 1
+            else self.step(dynamics, state, t, torch.zeros_like(t))
+        )
 
-    def _frame(self, walk: Walk, t: Tensor) -> tuple[Tensor, float, float]:
+    def _frame(self, dynamics: Dynamics, t: Tensor) -> tuple[Tensor, float, float]:
         """The state's mean, its deviation, and the angle."""
-        a, b, c = map(float, walk.process.weights(t))
-        return (a + b) * walk.source, math.hypot(b * walk.spread, c), math.atan2(b * walk.spread, c)
+        a, b, c = map(float, dynamics.process.weights(t))
+        return (
+            (a + b) * dynamics.source,
+            math.hypot(b * dynamics.spread, c),
+            math.atan2(b * dynamics.spread, c),
+        )
 
 
 @cache
@@ -184,11 +198,11 @@ class EulerMaruyama(Solver, name="euler"):
 
     steps: Steps = 100
 
-    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
-        estimate = walk.denoise(state, t)
-        drift = walk.process.drift(state, estimate, walk.source, t, stochastic=True)
-        _, diffusion = walk.process.rates(t)
-        return state + (s - t) * drift + (diffusion * (t - s)).sqrt() * walk.noise()
+    def step(self, dynamics: Dynamics, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        estimate = dynamics.denoise(state, t)
+        drift = dynamics.process.drift(state, estimate, dynamics.source, t, stochastic=True)
+        _, diffusion = dynamics.process.rates(t)
+        return state + (s - t) * drift + (diffusion * (t - s)).sqrt() * dynamics.noise()
 
 
 @dataclass(frozen=True)
@@ -203,20 +217,24 @@ class HybridHeun(EulerMaruyama, name="heun"):
         times = torch.linspace(*ends, steps, dtype=torch.float64) ** 7
         return torch.cat([times, times.new_zeros(1)])
 
-    def step(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
-        state, t = self._stir(walk, state, t, s)
-        slope = self._slope(walk, state, t)
-        return state + (s - t) * (slope + self._slope(walk, state + (s - t) * slope, s)) / 2
+    def step(self, dynamics: Dynamics, state: Tensor, t: Tensor, s: Tensor) -> Tensor:
+        state, t = self._stir(dynamics, state, t, s)
+        slope = self._slope(dynamics, state, t)
+        return state + (s - t) * (slope + self._slope(dynamics, state + (s - t) * slope, s)) / 2
 
-    def finish(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
+    def finish(self, dynamics: Dynamics, state: Tensor, t: Tensor) -> Tensor:
         if t > 0.5:  # a lone step: Euler across the whole bridge would return noise
-            return walk.denoise(state, t)
-        state, t = self._stir(walk, state, t, torch.zeros_like(t))
-        return state - t * self._slope(walk, state, t)
+            return dynamics.denoise(state, t)
+        state, t = self._stir(dynamics, state, t, torch.zeros_like(t))
+        return state - t * self._slope(dynamics, state, t)
 
-    def _stir(self, walk: Walk, state: Tensor, t: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
+    def _stir(
+        self, dynamics: Dynamics, state: Tensor, t: Tensor, s: Tensor
+    ) -> tuple[Tensor, Tensor]:
         middle = t + self.churn * (s - t)
-        return (super().step(walk, state, t, middle) if self.churn else state), middle
+        return (super().step(dynamics, state, t, middle) if self.churn else state), middle
 
-    def _slope(self, walk: Walk, state: Tensor, t: Tensor) -> Tensor:
-        return walk.process.drift(state, walk.denoise(state, t), walk.source, t, stochastic=False)
+    def _slope(self, dynamics: Dynamics, state: Tensor, t: Tensor) -> Tensor:
+        return dynamics.process.drift(
+            state, dynamics.denoise(state, t), dynamics.source, t, stochastic=False
+        )

@@ -8,13 +8,6 @@ from pathlib import Path
 from typing import Annotated
 
 from bridgecore import api
-from bridgecore.bench import drills, everyday, pictures
-from bridgecore.bench.cases import keep_figures, run_cases
-from bridgecore.bench.published import gpu
-from bridgecore.bench.quality import PAIRS, plan_cases
-from bridgecore.bench.quality_tables import Means
-from bridgecore.bench.tasks import WORKLOADS
-from bridgecore.bench.timing import Row
 from bridgecore.data.store import open_store
 from bridgecore.devices import describe_hardware, pick_device
 from bridgecore.errors import unknown
@@ -22,6 +15,13 @@ from bridgecore.estimates.fitting import FEWEST_PAIRS
 from bridgecore.outputs import Outputs
 from bridgecore.settings import Count, Range, Steps, convert, describe, seconds
 from bridgecore.training.runs import read_plan
+from bridgecore_bench import drills, everyday, pictures
+from bridgecore_bench.cases import keep_figures, run_cases
+from bridgecore_bench.published import gpu
+from bridgecore_bench.quality import PAIRS, plan_cases
+from bridgecore_bench.quality_tables import Means
+from bridgecore_bench.tasks import WORKLOADS
+from bridgecore_bench.timing import Row
 
 TIME = "30s"
 PER_TASK = ("preparation", "training", "translation", "metrics")

@@ -5,9 +5,9 @@ from argparse import Namespace
 from bridgecore.cli.prepare import summarise
 from bridgecore.cli.report import report
 from bridgecore.data.store import write_store
-from bridgecore.data.synthetic import Synthetic
-from bridgecore.experiments.sweep import run_sweep
-from bridgecore.experiments.trials import Sweep
+from bridgecore.experiments.sweeps.sweep import run_sweep
+from bridgecore.experiments.sweeps.trials import Sweep
+from bridgecore.tasks.synthetic.data import Synthetic
 
 SWEEP = Sweep(rho=(0.0, 0.001, 1.0), methods=("auto", "paired"), steps=1500)
 

@@ -4,8 +4,8 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from bridgecore.api import evaluate
 from bridgecore.cli.tables import print_scores
-from bridgecore.evaluation.model import evaluate
 
 
 def run(options: Namespace) -> None:

@@ -4,12 +4,11 @@ import re
 from argparse import Namespace
 
 import bridgecore
-from bridgecore.data.pictures import Size
 from bridgecore.errors import BridgecoreError
 from bridgecore.model.export import export
 from bridgecore.model.inputs import Translation
 from bridgecore.outputs import Outputs
-from bridgecore.settings import Steps, convert
+from bridgecore.settings import Size, Steps, convert
 
 
 def run(options: Namespace) -> None:

@@ -69,8 +69,9 @@ def run(options: Namespace) -> None:
 def _prepare_command(asked: Preparation, root: Path) -> tuple[list[str], list[str]]:
     """The command, and the paths that it reads, as seen from the project."""
     words, inputs, usual = ["bridgecore", "prepare"], [], Preparation(Path(), None, "")
-    for key, value in vars(asked).items():
-        if value == getattr(usual, key) and key != "source":
+    values = vars(asked) | {"sensor": None} | (asked.sensor.options if asked.sensor else {})
+    for key, value in values.items():
+        if value == getattr(usual, key, None) and key != "source":
             continue
         listed = key.endswith("pairs") and value not in KINDS
         if isinstance(value, Path) or listed or (key == "group" and not is_rule(value)):

@@ -94,6 +94,13 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--target-files", default="", metavar="PATTERN")
     add("--source-half", choices=("left", "right"), default="left", help="of side-by-side files")
     add("--tolerance", type=float, default=0.1, metavar="SECONDS", help="for --pairs time")
+    for side in sides:
+        add(
+            f"--{side}-modality",
+            default="",
+            metavar="NAME",
+            help=f"a plugin's modality of the {side}",
+        )
     add("--sonar", choices=sides, help="this side holds sonar frames; --size keeps them whole")
     add("--fan", metavar="polar|X,Y,APERTURE,NEAR,FAR", help="their geometry (default: fitted)")
     add("--group", metavar="folder|sequence|N|FILE", help="keep each group in one split")
@@ -213,6 +220,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
         " en, sd, ag, ei, sf, fid, fd_tv",
     )
     add("--size", type=int, metavar="N", help="first crop and resize truths, as prepare does")
+    add("--modality", default="", metavar="NAME", help="a plugin's modality of the samples")
     add("--guide", type=_path, metavar="PATH", help="score fusions of the truths and these")
     add("--peak", type=float, metavar="P", help="the pictures' full scale")
     add("--nodata", type=float, metavar="V", help="a value that means a missing one")

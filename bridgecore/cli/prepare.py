@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from bridgecore.data.display import write_sheet
-from bridgecore.data.domains import SIDES
-from bridgecore.data.fan import Fan
+from bridgecore.data.contact_sheet import write_sheet
 from bridgecore.data.options import PREFIXES, Preparation
 from bridgecore.data.prepare import prepare
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
-from bridgecore.settings import build, describe
+from bridgecore.modalities.domains import SIDES
+from bridgecore.modalities.sensors import Sensor
+from bridgecore.settings import build
 
 
 def run(options: Namespace) -> None:
@@ -30,23 +30,21 @@ def run(options: Namespace) -> None:
 
 def preparation(options: Namespace) -> Preparation:
     names = {field.name for field in fields(Preparation)}
+    names |= {option for sensor in Sensor.entries().values() for option in sensor.options}
     values = {name: value for name, value in vars(options).items() if name in names}
-    return build(Preparation, values | {"fan": options.fan and describe(Fan.parse(options.fan))})
+    return build(Preparation, values)
 
 
 def summarise(store: Store, path: Path) -> None:
     print(f"wrote {path}")
     for side, samples in store.samples.items():
-        larger = "" if samples.uniform else " or larger"
-        layout = {"image": ", {1}×{0}" + larger, "views": ", {0} of {2}×{1}"}
-        size = layout.get(samples.domain.kind, "").format(*samples.domain.size)
         domain = store.about.task.domains[side]
+        size = f", {size}" if (size := domain.modality.describe_size(domain.size)) else ""
+        size += " or larger" * (domain.modality.windowed and not samples.uniform)
         size += f", the {domain.half} halves" * bool(domain.half)
         size += ", resized as classes" * domain.classes + ", with gaps" * domain.gaps
-        print(
-            f"  {side}: {len(samples):,} {samples.domain}{size}"
-            + f", fan {domain.fan}" * bool(domain.fan)
-        )
+        size += f", {domain.sensor.name} {domain.sensor}" if domain.sensor else ""
+        print(f"  {side}: {len(samples):,} {samples.domain}{size}")
     for split in Split:
         pairs = store.pairs_in(split)
         lone = [len(np.setdiff1d(store.rows(s, split), pairs[:, at])) for at, s in enumerate(SIDES)]
@@ -54,7 +52,7 @@ def summarise(store: Store, path: Path) -> None:
         print(f"  {split.name.lower()}: {counts}")
     for side, (copies, across) in store.about.copies.items():
         print(f"  duplicate {side}s: {copies:,}, with {across:,} across splits")
-    if store.about.task.kind != "vector":
+    if not store.about.task.modality.tabular:
         write_sheet(store, sheet := path.with_name(f"{path.name}.png"))
         print(f"  check the {'pairs' if len(store.pairs) else 'samples'} in {sheet}")
     if store.about.test_overlap:

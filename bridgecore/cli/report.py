@@ -4,10 +4,15 @@ from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from bridgecore.experiments.measuring import measure
-from bridgecore.experiments.report import write_report
-from bridgecore.experiments.results import RESULTS
-from bridgecore.experiments.verdicts import against_controls, headline, spread, worth_of_unpaired
+from bridgecore.experiments.reports.measuring import measure
+from bridgecore.experiments.reports.page import write_report
+from bridgecore.experiments.reports.results import RESULTS
+from bridgecore.experiments.reports.verdicts import (
+    against_controls,
+    headline,
+    spread,
+    worth_of_unpaired,
+)
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.outputs import Outputs
 

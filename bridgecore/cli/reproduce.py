@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from bridgecore.bench.reproduction import reproduce
 from bridgecore.settings import Count, convert
+from bridgecore_bench.reproduction import reproduce
 
 
 def run(options: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from bridgecore.experiments.registry import rollback
+from bridgecore.experiments.registry.versions import rollback
 
 
 def run(options: Namespace) -> None:

@@ -4,24 +4,25 @@ import json
 from argparse import Namespace
 
 from bridgecore.cli.tables import print_scores
-from bridgecore.data.intake import Intake
-from bridgecore.data.pictures import Size
+from bridgecore.data.preprocessing import Preprocessing
 from bridgecore.evaluation.score import score
-from bridgecore.evaluation.score_fusion import score_fusion
-from bridgecore.settings import Positive, convert
+from bridgecore.settings import Positive, Size, convert
+from bridgecore.tasks.fusion.score import score_fusion
 
 
 def run(options: Namespace) -> None:
     size = convert(Size | None, options.size, "size")
     peak = convert(Positive | None, options.peak, "peak")
     nodata = [] if options.nodata is None else [options.nodata]
-    intake = Intake(size, nodata=tuple(nodata), channels=options.channels)
+    preprocessing = Preprocessing(
+        size, nodata=tuple(nodata), channels=options.channels, kind=options.modality
+    )
     if options.guide:
         result = score_fusion(
-            options.outputs, options.truth, options.guide, options.metrics, intake, peak
+            options.outputs, options.truth, options.guide, options.metrics, preprocessing, peak
         )
     else:
-        result = score(options.outputs, options.truth, options.metrics, intake, peak)
+        result = score(options.outputs, options.truth, options.metrics, preprocessing, peak)
     if options.json:
         if options.guide and "psnr" in options.metrics:  # under the name that was asked for
             for table in (result["metrics"], result["protocol"]):

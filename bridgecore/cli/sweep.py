@@ -4,9 +4,9 @@ import re
 from argparse import Namespace
 from functools import partial
 
-from bridgecore.experiments.cluster import Cluster
-from bridgecore.experiments.sweep import run_sweep
-from bridgecore.experiments.trials import Sweep
+from bridgecore.experiments.sweeps.cluster import Cluster
+from bridgecore.experiments.sweeps.sweep import run_sweep
+from bridgecore.experiments.sweeps.trials import Sweep
 from bridgecore.settings import build
 
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from bridgecore import ranks
 from bridgecore.api import PREVIEW, train_with_previews
 from bridgecore.settings import build, seconds
+from bridgecore.training.loop import Callback, Moment
 from bridgecore.training.runs import Request
 from bridgecore.training.trainer import Trainer
 
@@ -29,8 +30,9 @@ def run(options: Namespace) -> None:
     try:
         with ranks.joined():
             leader = ranks.rank() == 0
-            watch = display if leader else lambda trainer: None
-            progress = train_with_previews(options.data, options.out, request, watch, stop)
+            progress = train_with_previews(
+                options.data, options.out, request, [display] * leader, stop
+            )
     finally:
         display.close()
         for number, handler in before.items():
@@ -58,12 +60,12 @@ def run(options: Namespace) -> None:
         print(f"  held-out samples are in {options.out / PREVIEW}")
 
 
-class _Display:
+class _Display(Callback):
     def __init__(self) -> None:
         self.bar: tqdm[Never] | None = None
         self.logged = time.monotonic()
 
-    def __call__(self, trainer: Trainer) -> None:
+    def on_step(self, trainer: Trainer, moment: Moment) -> None:
         progress = trainer.progress
         if self.bar is None:
             if progress.step > 1:

@@ -16,7 +16,8 @@ from torch.nn import functional as F
 from bridgecore.codecs.familiarity import Familiarity
 from bridgecore.codecs.scaling import Scaling
 from bridgecore.codecs.speckle import Speckle
-from bridgecore.data.domains import Domain
+from bridgecore.modalities.base import Modality
+from bridgecore.modalities.domains import Domain
 from bridgecore.settings import Choice
 
 Size = tuple[int, ...]
@@ -55,7 +56,7 @@ class Codec(nn.Module):
         self.side, self.domain, self.space = side, side.domain, design.space(side)
         self.learnt = design.learnt
         self.scaling, self.familiarity = Scaling(side.domain), Familiarity(side.domain.channels)
-        self.speckle = Speckle() if side.domain.fan else None
+        self.speckle = Speckle() if side.domain.sensor else None
 
     @property
     def lossy(self) -> bool:
@@ -70,17 +71,18 @@ class Codec(nn.Module):
         return self.scaling.read(samples)
 
     def encode(self, data: Tensor) -> Tensor:
+        """Scaled (B, C, *size) data → latents of (B, `space.channels`, *`space.size`)."""
         return data
 
     def encode_gaps(self, gaps: Tensor, latents: Tensor) -> Tensor:
         """Which latent values are missing: a picture's cells, if most of their area is."""
-        if self.domain.kind != "image" or latents.ndim != gaps.ndim:  # no cell has a place
+        if not self.domain.modality.windowed or latents.ndim != gaps.ndim:  # no cell has a place
             return torch.zeros_like(latents, dtype=torch.bool)
         shares = F.interpolate(gaps.float().mean(1, keepdim=True), latents.shape[2:], mode="area")
         return (shares > 0.5).expand_as(latents)
 
     def decode(self, latents: Tensor, size: Size) -> Tensor:
-        """`size` is that of the data."""
+        """Latents → scaled data of (B, C, *size)."""
         return latents
 
     def clip(self, data: Tensor) -> Tensor:
@@ -105,21 +107,25 @@ class Codec(nn.Module):
 
 
 @dataclass(frozen=True)
-class CodecDesign(Choice):
+class CodecDesign(Choice, module="codecs"):
     """A codec's settings."""
 
-    #: The kinds of sample that it takes.
-    takes: ClassVar[tuple[str, ...]] = ("vector", "image", "views", "voxels")
+    #: The modalities that it takes. None stands for all.
+    takes: ClassVar[tuple[str, ...] | None] = None
     #: Whether it takes its latent's shape from the other side.
     follows: ClassVar[bool] = False
     #: Whether `encode` and `decode` have weights to train.
     learnt: ClassVar[bool] = False
+
+    def accepts(self, modality: Modality) -> bool:
+        return modality.is_among(self.takes)
 
     def pinned(self) -> "CodecDesign":
         """These settings, with whatever they name outside the run looked up and recorded."""
         return self
 
     def space(self, side: Side) -> Space:
+        """The shape of a latent, for a sample of the training size."""
         raise NotImplementedError
 
     def create(self, side: Side) -> Codec:
@@ -128,7 +134,8 @@ class CodecDesign(Choice):
 
 @dataclass(frozen=True)
 class Identity(CodecDesign, name="identity"):
-    takes = ("vector", "image", "voxels")
+    def accepts(self, modality: Modality) -> bool:
+        return not modality.unordered
 
     def space(self, side: Side) -> Space:
         return Space(side.domain.channels, side.window)

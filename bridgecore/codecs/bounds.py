@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bridgecore.data.domains import Domain
-from bridgecore.data.missing import as_floats
 from bridgecore.data.ranges import extremes
 from bridgecore.data.samples import Samples
+from bridgecore.missing import as_floats
+from bridgecore.modalities.domains import Domain
 
 #: Fewer rows than this say little about where a column ends, and fewer than that about its sign.
 FEWEST_FOR_RANGE, FEWEST_FOR_SIGN = 50, 20
@@ -15,7 +15,7 @@ PILE = 3
 
 def sample_ends(batch: np.ndarray, domain: Domain) -> np.ndarray:
     """(2, B, C): each sample's least and greatest values. 8-bit pictures pool their channels."""
-    if domain.kind == "vector":
+    if domain.modality.tabular:
         return np.broadcast_to(
             rows := as_floats(batch, domain.nodata).reshape(len(batch), -1), (2, *rows.shape)
         )
@@ -45,7 +45,7 @@ def fit_bounds(
         before, ends = ends, widened(ends, own)
         counts = counts * (before == ends) + (own == ends[:, None]).sum(1)
     low, high = ends
-    signed = len(rows) >= FEWEST_FOR_SIGN or domain.kind != "vector"
+    signed = len(rows) >= FEWEST_FOR_SIGN or not domain.modality.tabular
     with np.errstate(over="ignore"):
         wide = np.nan_to_num(ends + np.outer([-20, 20], high - low), nan=np.nan)
     wide[0] = np.where((low >= 0) & (signed or not (low < 0).any()), wide[0].clip(0), wide[0])

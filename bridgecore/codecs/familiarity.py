@@ -9,8 +9,8 @@ from torch import Tensor
 from bridgecore.codecs.bounds import sample_ends, widened
 from bridgecore.codecs.buffers import Defaulted
 from bridgecore.codecs.scaling import Scaling
-from bridgecore.data.missing import as_floats
 from bridgecore.data.samples import Samples
+from bridgecore.missing import as_floats
 
 #: A value is outside from this many ranges beyond training's, and far from this many.
 OUTSIDE, FAR = 0.5, 10

@@ -3,7 +3,7 @@
 Each view is encoded alone, and softly sorted into a few learnt poses. A pose has a matrix from
 the view's cells to the grid's cells, shared by many channels. Such a matrix can hold a camera's
 geometry, so no camera need be known, and it is far smaller than a dense layer.
-A picture is one view. A vector is first spread over a view's cells.
+A picture is one view. Any other sample is flattened, and spread over a view's cells.
 """
 
 import math
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from bridgecore.codecs.base import Codec, CodecDesign, Side, Size, Space
+from bridgecore.modalities.base import Modality
 from bridgecore.networks.layers import Block, Grow, convolution, normalise
 from bridgecore.pixels import resize
 from bridgecore.settings import Count
@@ -27,11 +28,13 @@ PLAIN = Space(64, (8, 8))
 
 @dataclass(frozen=True)
 class Lift(CodecDesign, name="lift"):
-    takes = ("vector", "image", "views")
     follows = learnt = True
     #: Features per head.
     width: Count = 16
     poses: Count = 8
+
+    def accepts(self, modality: Modality) -> bool:
+        return not modality.binary
 
     def space(self, side: Side) -> Space:
         return side.partner or PLAIN
@@ -44,7 +47,9 @@ class _Lift(Codec):
     def __init__(self, design: Lift, side: Side) -> None:
         super().__init__(design, side)
         width, cells = HEADS * design.width, math.prod(self.space.size)
-        self.reader = _pictures_to_cells(side, width) if side.window else _spread(side, width)
+        self.reader = (_pictures_to_cells if side.domain.modality.pictorial else _spread)(
+            side, width
+        )
         self.summary = nn.Sequential(
             convolution(2, width, width, 2, 2),
             nn.SiLU(),
@@ -61,10 +66,10 @@ class _Lift(Codec):
 
     def encode(self, data: Tensor) -> Tensor:
         count = len(data)
-        if self.domain.kind != "vector":
-            views = data.transpose(1, 2).flatten(0, 1) if self.domain.kind == "views" else data
+        if self.domain.modality.pictorial:
+            views = data.transpose(1, 2).flatten(0, 1) if self.domain.modality.unordered else data
             data = resize(views, _working_size(self.side))
-        features = self.reader(data)
+        features = self.reader(data if self.domain.modality.pictorial else data.flatten(1))
         summary = self.summary(features)
         scale, shift = self.modulation(summary)[:, None].chunk(2, -1)
         tokens = torch.addcmul(shift, normalise(features).flatten(2).mT, 1 + scale)
@@ -85,19 +90,24 @@ class Projection(nn.Module):
 
     def __init__(self, side: Side, space: Space, features: int) -> None:
         super().__init__()
-        width, cells, self.kind = HEADS * features, math.prod(space.size), side.domain.kind
-        views = side.window[0] if self.kind == "views" else 1
+        width, cells, self.modality = HEADS * features, math.prod(space.size), side.domain.modality
+        views = side.window[0] if self.modality.unordered else 1
         self.embed = nn.Sequential(nn.Linear(space.channels, width), nn.SiLU())
         self.project = nn.Parameter(torch.randn(HEADS, views * CELLS**2, cells) / cells**0.5)
         self.place = nn.Parameter(torch.zeros(views * CELLS**2 * width))
-        self.writer = _cells_to_pictures(side, width) if side.window else _gather(side, width)
+        self.writer = (_cells_to_pictures if self.modality.pictorial else _gather)(side, width)
 
     def forward(self, latents: Tensor, size: Size) -> Tensor:
         cells = _mix(self.project, self.embed(latents.flatten(2).mT))
         cells = (cells + self.place.view(cells.shape[1:])).reshape(-1, CELLS, CELLS, cells.shape[2])
-        data = resize(self.writer(cells.movedim(-1, 1)).float(), size[-2:])
+        data = self.writer(cells.movedim(-1, 1)).float()
+        if not self.modality.pictorial:
+            return data.view(len(data), -1, *size)
+        data = resize(data, size[-2:])
         return (
-            data.unflatten(0, (len(latents), -1)).transpose(1, 2) if self.kind == "views" else data
+            data.unflatten(0, (len(latents), -1)).transpose(1, 2)
+            if self.modality.unordered
+            else data
         )
 
 
@@ -137,7 +147,7 @@ def _cells_to_pictures(side: Side, width: int) -> nn.Module:
 
 def _spread(side: Side, width: int) -> nn.Module:
     return nn.Sequential(
-        nn.Linear(side.domain.channels, 2 * SUMMARY),
+        nn.Linear(side.domain.channels * math.prod(side.window), 2 * SUMMARY),
         nn.SiLU(),
         nn.Linear(2 * SUMMARY, width * CELLS**2 // 4),
         nn.Unflatten(1, (width, CELLS // 2, CELLS // 2)),
@@ -152,5 +162,5 @@ def _gather(side: Side, width: int) -> nn.Module:
         nn.Flatten(),
         nn.Linear(width * CELLS**2 // 4, 2 * SUMMARY),
         nn.SiLU(),
-        nn.Linear(2 * SUMMARY, side.domain.channels),
+        nn.Linear(2 * SUMMARY, side.domain.channels * math.prod(side.window)),
     )

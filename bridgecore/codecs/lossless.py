@@ -30,7 +30,7 @@ class Blocks(CodecDesign, name="blocks"):
 
     def padded(self, side: Side, size: Size) -> Size:
         """Grids of any resolution get the same cells, so that they can be translated."""
-        cubic = side.domain.kind == "voxels"
+        cubic = side.domain.modality.binary
         return round_up(side.zoomed(size), self.patch(side) * (self.cells if cubic else 1))
 
     def create(self, side: Side) -> Codec:

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from bridgecore.codecs.buffers import Defaulted
-from bridgecore.data.domains import Domain, cast
-from bridgecore.data.missing import as_floats, coded, is_missing, masked, with_gaps
 from bridgecore.data.ranges import REACH, SAMPLED, extremes, fences, thinned, usual_extremes, within
 from bridgecore.data.samples import Samples
 from bridgecore.devices import upload
-from bridgecore.pixels import inpainted
+from bridgecore.missing import as_floats, coded, is_missing, masked, with_gaps
+from bridgecore.modalities.domains import Domain, cast
 
 if TYPE_CHECKING:  # translating needs no HDF5
     from bridgecore.data.supervision import Rows, Supervision
@@ -41,7 +40,7 @@ class Scaling(Defaulted):
         self.domain, count, dtype = domain, domain.channels, np.dtype(domain.dtype)
         #: Voxels and 8-bit pictures span [−1, 1] by definition. Other data may exceed what
         #: training saw.
-        self.bounded = domain.kind != "vector" and domain.dtype in ("uint8", "bool")
+        self.bounded = not domain.modality.tabular and domain.dtype in ("uint8", "bool")
         half = 0.5 if domain.dtype == "bool" else 127.5
         # Double precision keeps the detail of values far from zero, and holds any difference.
         self.working = torch.float64 if dtype.itemsize > 2 else torch.float32
@@ -51,7 +50,7 @@ class Scaling(Defaulted):
         self.add_buffer(
             "bounds", self.scale.new_tensor([[-torch.inf], [torch.inf]]).repeat(1, count)
         )
-        self.add_buffer("axes", torch.zeros(count, AXES * (domain.kind == "vector")))
+        self.add_buffer("axes", torch.zeros(count, AXES * domain.modality.tabular))
         self.add_buffer("mends", torch.tensor(False))
         self._squashes = self._zeroes = False
 
@@ -71,7 +70,7 @@ class Scaling(Defaulted):
         self._note_buffers()
         if self.bounded:
             return
-        vector, columns = self.domain.kind == "vector", self.domain.channels
+        vector, columns = self.domain.modality.tabular, self.domain.channels
 
         def batches(rows: np.ndarray) -> Iterator[np.ndarray]:
             found = map(samples.take, samples.batches(np.sort(rows)))
@@ -163,12 +162,10 @@ class Scaling(Defaulted):
         return torch.where(values.abs() > knee, bent, values)
 
     def _filled(self, values: Tensor, gaps: Tensor) -> Tensor:
-        if self.domain.kind == "image":
-            return inpainted(values, gaps)
-        values = values.masked_fill(gaps, 0)
+        values = self.domain.modality.filled(values, gaps)
         # This tends to the gaps' mean given the rest, under probabilistic PCA.
         with torch.autocast(values.device.type, enabled=False):
-            for _ in range(ROUNDS * (self.domain.kind == "vector")):
+            for _ in range(ROUNDS * self.domain.modality.tabular):
                 values = torch.where(gaps, values @ self.axes @ self.axes.T, values)
         return values
 

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from bridgecore.codecs.base import Codec, CodecDesign, Identity, Side, Size, Space
 from bridgecore.codecs.pretrained import Pretrained
-from bridgecore.data.domains import SIDES, Task
 from bridgecore.errors import BridgecoreError
+from bridgecore.modalities.domains import SIDES, Task
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Codecs:
         codecs = {name: self.of(name).create(side) for name, side in sides.items()}
         source, target = (codecs[side] for side in SIDES)
         alike = self.source == self.target and source.domain.channels == target.domain.channels
-        if task.kind == "image" and alike:
+        if task.modality.windowed and alike:
             # Twins learn similar latents. Without pairs, nothing else would relate the two spaces.
             source.load_state_dict(dict(target.named_parameters()), strict=False)
         return codecs
@@ -50,7 +50,7 @@ class Codecs:
         sides = self._sides(task, windows)
         spaces = {name: self.of(name).space(side) for name, side in sides.items()}
         source, target = (spaces[side].size for side in SIDES)
-        pictures = task.kind == "image"
+        pictures = task.modality.windowed
         one_plain = isinstance(self.source, Identity) != isinstance(self.target, Identity)
         if isinstance(self.source, Pretrained) != self.frozen or (pictures and one_plain):
             raise BridgecoreError(
@@ -68,8 +68,8 @@ class Codecs:
         sides, finer = {}, tuple(map(max, task.source_unit, task.target_unit))
         for name, domain in task.domains.items():
             design = self.of(name)
-            misfit = isinstance(design, Pretrained) if task.kind == "mixed" else design.follows
-            if misfit or domain.kind not in design.takes:
+            misfit = isinstance(design, Pretrained) if task.mixed else design.follows
+            if misfit or not design.accepts(domain.modality):
                 raise BridgecoreError(f"codec '{design.name}' does not take this {name}: {domain}")
             zoom = tuple(map(Fraction, finer, task.unit(name)))
             sides[name] = Side(domain, windows[name], zoom or (Fraction(1),) * len(domain.size))

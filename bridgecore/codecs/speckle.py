@@ -1,4 +1,4 @@
-"""Ours: gives a sampled sonar picture the speckle and the tones of real ones.
+"""Ours: gives a sampled picture of a sensor the speckle and the tones of real ones.
 
 Speckle is independent of the scene, and a small bridge smooths it away. So it is drawn afresh, at
 the strength that the outputs lack. A rising curve then matches their levels to the real ones.
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 #: The curve's knots span amplitudes from 0 to `TOP`, where 1 is white.
 KNOTS, TOP = 768, 1.5
-#: Darker pixels, such as those around the fan, say nothing of speckle.
+#: Darker pixels, such as those around the field of view, say nothing of speckle.
 LIT = 0.04
 
 
@@ -31,7 +31,7 @@ class Speckle(nn.Module):
         return 2 * torch.lerp(self.curve[index], self.curve[index + 1], place - index) - 1
 
     def fit(self, made: Tensor, real: Tensor, inside: Tensor, noise: Tensor) -> None:
-        """`inside` marks the fan."""
+        """`inside` marks the field of view."""
         self.strength.fill_(max(0.0, _roughness(real) - _roughness(made)) ** 0.5)
         ours = np.sort(self._grainy(made, noise)[..., inside].cpu().numpy(), None)
         theirs = ((real[..., inside].cpu().numpy() + 1) / 2).ravel()

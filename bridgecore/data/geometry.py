@@ -1,39 +1,33 @@
 """How the sizes of the two sides relate, and the refusal of pairs that cannot be registered."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from bridgecore.data.domains import MOST_UNREGISTERED, SIDES, Domain, Task
-from bridgecore.data.fan import Fan, find_fan
 from bridgecore.data.readers import MOST_LISTED
 from bridgecore.data.samples import Samples
-from bridgecore.data.splits import Split
-from bridgecore.data.spool import Spool
+from bridgecore.data.side_reader import SideReader
 from bridgecore.errors import BridgecoreError
+from bridgecore.modalities.domains import MOST_UNREGISTERED, SIDES, Domain, Task
+from bridgecore.modalities.sensors import Sensor
 
 #: Sizes this close, yet unequal, betray a stray crop or resize rather than a change of scale.
 NEAR_MISS = 0.1
-#: A fan is fitted to this many values, of frames spread over the data.
-FAN_VALUES = 2**26
 #: Up to this whole scale, a remainder is cut off, as super-resolution sets expect.
 MOST_SCALE = 8
-ONE_AREA = (
-    "a pair must show one area, so crop its pictures alike; --sonar or --unregistered says that"
-    " they need not line up"
-)
 #: Names a side's sample in messages.
 Label = Callable[[str, int], str]
 
 
-def cut_to_one_area(spools: dict[str, Spool], pairs: np.ndarray, label: Label) -> list[str]:
+def cut_to_one_area(readers: dict[str, SideReader], pairs: np.ndarray, label: Label) -> list[str]:
     """Refuse pairs whose own sizes say that they show different areas, since resizing would hide
     that. Cut the remainders off those at a whole scale, and return the sides to read again."""
-    if not len(pairs) or any(d.kind != "image" for each in spools.values() for d in each.domains):
+    if not len(pairs) or any(
+        not d.modality.windowed for each in readers.values() for d in each.domains
+    ):
         return []
-    sizes = {side: spool.original_sizes() for side, spool in spools.items()}
-    squared = any(spool.collections[0].intake.size for spool in spools.values())
+    sizes = {side: reader.original_sizes() for side, reader in readers.items()}
+    squared = any(reader.collections[0].preprocessing.size for reader in readers.values())
     if "guide" in sizes:
         rows = np.flatnonzero(_unlike(sizes["source"], sizes["guide"], squared))
         _refuse(np.c_[rows, rows], "guide", sizes, label, "a guide must show its source's area")
@@ -42,16 +36,21 @@ def cut_to_one_area(spools: dict[str, Spool], pairs: np.ndarray, label: Label) -
     fine, coarse = (ends[at, np.arange(len(pairs))] for at in (finer, 1 - finer))
     scale = np.sqrt(fine.prod(1) / coarse.prod(1)).round().astype(np.int64)[:, None]
     whole = ((abs(fine - scale * coarse) < scale) & (scale <= MOST_SCALE) & (fine >= scale)).all(1)
-    _refuse(pairs[~whole & _unlike(coarse, fine, squared)], "target", sizes, label, ONE_AREA)
+    options = "".join(f"--{each.options[0]} or " for each in Sensor.entries().values())
+    why = (
+        f"a pair must show one area, so crop its pictures alike; {options}--unregistered says that"
+        " they need not line up"
+    )
+    _refuse(pairs[~whole & _unlike(coarse, fine, squared)], "target", sizes, label, why)
     kept = np.minimum(coarse, fine // scale)
     if squared:  # the coarse side's centre square must start on a whole pixel
         kept -= (kept - kept.min(1, keepdims=True)) % 2 * (scale > 1)
     stale = set()
     for at in np.flatnonzero(whole & ((kept != coarse) | (kept * scale != fine)).any(1)).tolist():
-        for side in spools:
+        for side in readers:
             end = int(side == "target")
             size = kept[at] * (scale[at] if finer[at] == end else 1)
-            collection, row = spools[side].origin(pairs[at, end])
+            collection, row = readers[side].origin(pairs[at, end])
             own = sizes[side][pairs[at, end]]
             if (own == ends[end, at]).all() and (size != own).any():
                 collection.cuts[row] = tuple(size.tolist())
@@ -93,14 +92,13 @@ def describe_task(
     registered: bool,
 ) -> Task:
     task = Task(domains)
-    if "guide" in domains and domains["guide"].kind != task.kind:
+    if "guide" in domains and domains["guide"].kind != task.modality.name:
         raise BridgecoreError(
             f"{label('guide', 0)}: with a guide, all three sides must be pictures, or all vectors"
         )
-    if task.kind == "mixed":
+    if not task.modality.windowed:
         for side in SIDES:
             _check_one_size(samples[side], side, label)
-    if task.kind != "image":
         return task
     sizes = {side: each.shapes[:, :2] for side, each in samples.items()}
     if "guide" in sizes:
@@ -127,51 +125,13 @@ def describe_task(
     return Task(domains, tuple(usual[0].tolist()), tuple(usual[1].tolist()))
 
 
-def with_fan(
-    task: Task,
-    samples: dict[str, Samples],
-    splits: dict[str, np.ndarray],
-    spools: dict[str, Spool],
-    side: str | None,
-    fan: Fan | None,
-) -> Task:
-    """The task with its sonar's geometry. Unless told, it looks for one side that shows a fan."""
-
-    def fitted(side: str, aspect: float) -> Fan | None:
-        own, rows = samples[side], np.flatnonzero(splits[side] < Split.TEST)
-        if task.kind != "image" or not own.uniform or own.domain.dtype != "uint8":
-            return None
-        step = 1 + len(rows) * own[0].size // FAN_VALUES
-        return find_fan(own.take(rows[::step]), aspect)
-
-    if side:
-        collection = spools[side].collections[0]
-        if task.kind != "image":
-            raise BridgecoreError(f"{collection.path}: --sonar needs pictures on both sides")
-        height, width = spools[side].original_sizes()[0].tolist()
-        fan = replace(fan, aspect=width / height) if fan else fitted(side, width / height)
-        if not fan:
-            raise BridgecoreError(
-                f"{collection.path}: the frames do not show one fan on black; give --fan polar,"
-                " or --fan X,Y,APERTURE,NEAR,FAR"
-            )
-        if not fan.inside((64, 64)).any():
-            raise BridgecoreError(f"fan {fan}: lies outside the frame; its lengths are not pixels")
-        domain = replace(task.domains[side], fan=fan, whole=True)
-        return replace(task, domains=task.domains | {side: domain})
-    sizes = {side: task.domains[side].size for side in SIDES if task.kind == "image"}
-    fans = {side: fan for side, (h, w) in sizes.items() if (fan := fitted(side, w / h))}
-    found = {side: replace(task.domains[side], fan=fan) for side, fan in fans.items()}
-    return replace(task, domains=task.domains | found) if len(found) == 1 else task
-
-
 def _check_one_size(samples: Samples, side: str, label: Label) -> None:
-    """Between kinds, a sample is read whole. Only the count of views may vary."""
-    sizes = samples.shapes[:, int(samples.domain.kind == "views") : len(samples.domain.size)]
-    advice = "" if samples.domain.kind == "voxels" else "; use --size"
+    """These samples are read whole. Only the count of views may vary."""
+    sizes = samples.shapes[:, int(samples.domain.modality.unordered) : len(samples.domain.size)]
+    advice = "; use --size" * samples.domain.modality.pictorial
     for row in np.flatnonzero((sizes != sizes[0]).any(1)).tolist():
         raise BridgecoreError(f"{label(side, row)} differs in size from {label(side, 0)}{advice}")
-    if sizes.max(initial=0) > MOST_UNREGISTERED:
+    if samples.domain.modality.pictorial and sizes.max() > MOST_UNREGISTERED:
         raise BridgecoreError(
             f"{label(side, 0)}: above {MOST_UNREGISTERED} pixels a side, the limit between"
             f" different kinds of data{advice}"

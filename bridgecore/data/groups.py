@@ -7,9 +7,9 @@ import numpy as np
 from bridgecore.data.names import as_typed, fold
 from bridgecore.data.pairing import spellings
 from bridgecore.data.readers import Collection
-from bridgecore.data.tables import read_table, read_text
 from bridgecore.data.timestamps import nearest_in
 from bridgecore.errors import BridgecoreError, listed
+from bridgecore.formats.csv import read_table, read_text
 
 FEWEST_SEQUENCES = 3
 Groups = list[str | None]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bridgecore.data.domains import SIDES
 from bridgecore.data.samples import Samples
 from bridgecore.data.splits import (
     LEFT_OUT,
@@ -15,6 +14,7 @@ from bridgecore.data.splits import (
     links_between_equals,
 )
 from bridgecore.errors import BridgecoreError
+from bridgecore.modalities.domains import SIDES
 
 #: Per side and sample.
 Numbers = dict[str, np.ndarray]

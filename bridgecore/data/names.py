@@ -6,11 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Set
 from pathlib import Path, PurePosixPath
 
-from bridgecore.data.pictures import SUFFIXES
-
-#: Formats that users do mean as data. Ignoring them like a stray text file would lose samples.
-UNSUPPORTED = frozenset({".gif", ".heic", ".heif", ".avif", ".exr", ".dng", ".jp2"})
-KNOWN = SUFFIXES | UNSUPPORTED | {".npy", ".binvox"}
+from bridgecore.formats import is_data
 
 
 def list_files(root: Path, suffixes: Set[str]) -> list[str]:
@@ -22,7 +18,7 @@ def list_files(root: Path, suffixes: Set[str]) -> list[str]:
 def stem(name: str) -> str:
     """A relative path without its suffix."""
     path = PurePosixPath(name)
-    return str(path.with_suffix("")) if path.suffix.lower() in KNOWN else name
+    return str(path.with_suffix("")) if is_data(path.suffix) else name
 
 
 def fold(name: str) -> str:

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from bridgecore.data.domains import Half
-from bridgecore.data.fan import Fan
-from bridgecore.data.intake import Channels
 from bridgecore.data.pairing import KINDS
-from bridgecore.data.pictures import Size
+from bridgecore.data.preprocessing import Channels
+from bridgecore.data.sensing import SensorOption, Side, gather_sensor
 from bridgecore.data.splits import Split
 from bridgecore.data.timestamps import TOLERANCE
 from bridgecore.errors import BridgecoreError
-from bridgecore.settings import Positive, Seed
+from bridgecore.modalities.base import Modality
+from bridgecore.modalities.domains import Half
+from bridgecore.modalities.views import Views
+from bridgecore.settings import Positive, Seed, Size
 
-Side = Literal["source", "target"]
 SIDE_BY_SIDE = "side-by-side"
 #: What downloads call their folders, and the start of each set's options.
 FOLDERS = {
@@ -63,9 +63,8 @@ class Preparation:
     source_half: Half = "left"
     #: Seconds by which the two frames of a `time` pair may differ.
     tolerance: Positive = TOLERANCE
-    #: The side that holds sonar frames, and their geometry. Both are found if the frames show it.
-    sonar: Side | None = None
-    fan: Fan | None = None
+    #: Without it, a sensor is found if the frames show one.
+    sensor: SensorOption | None = None
     val_source: Path | None = None
     val_target: Path | None = None
     val_guide: Path | None = None
@@ -80,6 +79,16 @@ class Preparation:
     unregistered: bool = False
     #: Whether a group file may name other samples, and leave some out.
     partial_groups: bool = False
+    #: Each side's modality, where the samples' shape would be taken for another.
+    source_modality: str = ""
+    target_modality: str = ""
+
+    gathered = staticmethod(gather_sensor)
+
+    def kind_of(self, side: str) -> str:
+        """The modality that was named for a side. A guide has its source's."""
+        named = self.target_modality if side == "target" else self.source_modality
+        return Views.name if self.views == side else named and Modality.named(named).name
 
     @property
     def parts(self) -> list[Part]:
@@ -93,8 +102,6 @@ class Preparation:
 
     def arranged(self) -> "Preparation":
         """With every path spelt out. A download's own held-out folders stay so."""
-        if self.fan and not self.sonar:
-            raise BridgecoreError("--fan needs --sonar, to say which side it describes")
         found = self._with_target()
         if not found.test_source and found.pairs in KINDS:
             roots = {side: path for side in _PATHS if (path := getattr(found, side))}

@@ -10,9 +10,9 @@ import numpy as np
 from bridgecore.data.names import as_typed, fold, stem
 from bridgecore.data.patterns import wildcards
 from bridgecore.data.readers import Collection
-from bridgecore.data.tables import read_table
 from bridgecore.data.timestamps import TOLERANCE, by_time
 from bridgecore.errors import BridgecoreError, unknown
+from bridgecore.formats.csv import read_table
 
 KINDS = ("name", "rows", "time", "side-by-side", "none")
 

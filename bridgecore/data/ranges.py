@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bridgecore.data.missing import as_floats
+from bridgecore.missing import as_floats
 
 #: The bulk leaves out this share at each end. Fewer values than this have no outliers.
 TAIL, FEWEST = 0.02, 10

@@ -7,24 +7,23 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
-from bridgecore.data.domains import Domain, check_sample_type, conform
-from bridgecore.data.intake import FEW_CHANNELS, Intake
-from bridgecore.data.metadata import Area, Metadata, Picture
-from bridgecore.data.missing import is_missing, stacked
-from bridgecore.data.names import KNOWN, UNSUPPORTED, list_files
+from bridgecore.data.names import list_files
 from bridgecore.data.patterns import wildcards
-from bridgecore.data.pictures import open_picture
+from bridgecore.data.preprocessing import FEW_CHANNELS, Preprocessing
 from bridgecore.data.samples import release, runs
-from bridgecore.data.shapes import is_occupancy, read_binvox
 from bridgecore.errors import BridgecoreError, listed
 from bridgecore.files import existing
+from bridgecore.formats import UNSUPPORTED, by_suffix, format_of, is_data
+from bridgecore.formats.metadata import Area, Metadata, Sample
+from bridgecore.formats.npy import Npy
+from bridgecore.missing import is_missing, stacked
+from bridgecore.modalities.domains import Domain, check_sample_type, conform
 
 MOST_LISTED = 200
-PLAIN = Intake()
+PLAIN = Preprocessing()
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Collection:
     path: Path
     #: Paths relative to the folder, or row numbers.
     names: list[str]
-    intake: Intake = PLAIN
+    preprocessing: Preprocessing = PLAIN
     #: The rows of a `.npy`, with their channels last; None for files.
     array: np.ndarray | None = None
     #: Whether those rows are voxels, saved as numbers.
@@ -107,9 +106,12 @@ class Collection:
             batch = batch.astype(bool) if self.occupancy else batch
             try:
                 if not self.cuts:
-                    yield rows[run], self.intake(batch)
+                    yield rows[run], self.preprocessing(batch)
                 for at, row in enumerate(rows[run] if self.cuts else ()):
-                    yield np.array([row]), self.intake(batch[at : at + 1], self.cuts.get(row, ()))
+                    yield (
+                        np.array([row]),
+                        self.preprocessing(batch[at : at + 1], self.cuts.get(row, ())),
+                    )
             except BridgecoreError as error:
                 raise BridgecoreError(f"{self.path}: {error}") from error
 
@@ -130,24 +132,24 @@ class Collection:
     def _load(self, row: int) -> np.ndarray | str:
         try:
             if files := self.views.get(self.names[row]):
-                return read_views(files, self.intake)
-            sample, metadata = open_sample(file := self.file(row), self.intake)
+                return read_views(files, self.preprocessing)
+            sample, metadata = open_sample(file := self.file(row), self.preprocessing)
         except BridgecoreError as error:
             return str(error)
         try:
             if (
                 _is_npy(file)
-                and (moved := self.intake.laid_out(batch := sample[None])) is not batch
+                and (moved := self.preprocessing.laid_out(batch := sample[None])) is not batch
             ):
                 sample, self.channels_first = moved[0], True
-            if Domain(sample.dtype.name, sample.shape).kind == "image":
+            if self.preprocessing.domain(sample[None]).modality.windowed:
                 size, within = sample.shape[:2], self.cuts.get(row, ())
-                self.sizes[row] = self.intake.halved(*size)[2:]
+                self.sizes[row] = self.preprocessing.halved(*size)[2:]
                 if self.metadata is not None:
-                    self.metadata[row] = metadata, self.intake.area(size[0], size[1], within)
+                    self.metadata[row] = metadata, self.preprocessing.area(size[0], size[1], within)
             if metadata.nodata is not None and not np.isnan(metadata.nodata):
                 self.tags[row] = metadata.nodata
-            return self.intake(sample[None], self.cuts.get(row, ()))[0]
+            return self.preprocessing(sample[None], self.cuts.get(row, ()))[0]
         except BridgecoreError as error:
             return f"{file}: {error}"
 
@@ -156,27 +158,25 @@ def _rows(batch: np.ndarray) -> np.ndarray:
     return batch.reshape(len(batch), -1)
 
 
-def open_sample(file: Path, intake: Intake = PLAIN) -> Picture:
+def open_sample(file: Path, preprocessing: Preprocessing = PLAIN) -> Sample:
     """One file, as it is stored."""
-    suffix = file.suffix.lower()
     try:
-        if suffix in UNSUPPORTED:
-            raise BridgecoreError("this format is not supported; convert it to PNG")
-        if suffix not in (".npy", ".binvox"):
-            return open_picture(file, intake.bands, indices=bool(intake.nodata))
-        sample = _open_npy(file) if suffix == ".npy" else read_binvox(file)
-        sample = sample.astype(bool) if is_occupancy(sample[None]) else sample
-        check_sample_type(sample.dtype, intake.laid_out(sample[None]).shape[1:])
-        return Picture(sample.astype(sample.dtype.newbyteorder("=")))
+        kind = format_of(file)
+        values, metadata = kind.read(file, preprocessing.bands, bool(preprocessing.nodata))
+        if kind.bare:
+            values = values.astype(bool) if preprocessing.finds_voxels(values[None]) else values
+        shape = preprocessing.laid_out(values[None]).shape[1:] if kind.bare else values.shape
+        check_sample_type(values.dtype, shape, preprocessing.kind)
+        return Sample(values.astype(values.dtype.newbyteorder("="), copy=kind.bare), metadata)
     except BridgecoreError as error:
         raise BridgecoreError(f"{file}: {error}") from error
     except OSError as error:
         raise BridgecoreError(f"{file}: {error.strerror}") from error
 
 
-def read_views(files: list[Path], intake: Intake) -> np.ndarray:
+def read_views(files: list[Path], preprocessing: Preprocessing) -> np.ndarray:
     """Pictures of one object, as (V, H, W, C)."""
-    views = [intake(open_sample(file, intake).values[None]) for file in files]
+    views = [preprocessing(open_sample(file, preprocessing).values[None]) for file in files]
     widest = max(views, key=lambda view: view.shape[3:])
     try:
         if len({view.shape[1:3] for view in views}) > 1:
@@ -189,11 +189,12 @@ def read_views(files: list[Path], intake: Intake) -> np.ndarray:
     return stack
 
 
-def open_collection(path: Path, intake: Intake = PLAIN, only: str = "") -> Collection:
+def open_collection(path: Path, preprocessing: Preprocessing = PLAIN, only: str = "") -> Collection:
     """List the samples at `path` without reading them. `only` is a pattern for file names."""
     if existing(path).is_dir():
+        known = set(filter(is_data, by_suffix())) | UNSUPPORTED
         names = [
-            name for name in list_files(path, KNOWN) if wildcards(only or "*", name) is not None
+            name for name in list_files(path, known) if wildcards(only or "*", name) is not None
         ]
         if not names:
             wanted = f"file like '{only}'" if only else "pictures, .npy or .binvox files"
@@ -201,30 +202,43 @@ def open_collection(path: Path, intake: Intake = PLAIN, only: str = "") -> Colle
                 list_files(path, {".obj", ".off", ".npz"})
             )
             raise BridgecoreError(f"{path}: the folder holds no {wanted}")
-        collection = Collection(path, names, intake, pattern=only)
-        return _by_folder(collection) if intake.views else collection
+        collection = Collection(path, names, preprocessing, pattern=only)
+        return _by_folder(collection) if preprocessing.views else collection
     if not _is_npy(path):
-        if path.suffix.lower() not in KNOWN:
+        if not is_data(path.suffix):
             raise BridgecoreError(f"{path}: expected a folder, a picture, a .npy or a .binvox file")
-        alone = {path.name: [path]} if intake.views else {}
-        return Collection(path, [path.name], intake, views=alone)
+        alone = {path.name: [path]} if preprocessing.views else {}
+        return Collection(path, [path.name], preprocessing, views=alone)
     try:
-        stored = _open_npy(path)
+        stored = Npy().read(path).values
         if stored.ndim == 0 or len(stored) == 0:
             raise BridgecoreError("the array has no rows")
-        if stored.ndim == 3 and 3 <= stored.shape[2] <= FEW_CHANNELS < min(stored.shape[:2]):
-            _refuse_lone_picture(stored.shape, intake)
-        array = stored if (occupancy := is_occupancy(stored)) else intake.laid_out(stored)
-        check_sample_type(np.dtype(bool) if occupancy else array.dtype, array.shape[1:])
+        pictures = preprocessing.domain(stored).modality.windowed
+        if (
+            pictures
+            and stored.ndim == 3
+            and 3 <= stored.shape[2] <= FEW_CHANNELS < min(stored.shape[:2])
+        ):
+            _refuse_lone_picture(stored.shape, preprocessing)
+        array = (
+            stored
+            if (occupancy := preprocessing.finds_voxels(stored))
+            else preprocessing.laid_out(stored)
+        )
+        check_sample_type(
+            np.dtype(bool) if occupancy else array.dtype, array.shape[1:], preprocessing.kind
+        )
     except BridgecoreError as error:
         raise BridgecoreError(f"{path}: {error}") from error
     names = [str(row) for row in range(len(array))]
-    return Collection(path, names, intake, array, occupancy, channels_first=array is not stored)
+    return Collection(
+        path, names, preprocessing, array, occupancy, channels_first=array is not stored
+    )
 
 
-def _refuse_lone_picture(shape: tuple[int, ...], intake: Intake) -> None:
+def _refuse_lone_picture(shape: tuple[int, ...], preprocessing: Preprocessing) -> None:
     """Unless a model is known to take grey pictures."""
-    if intake.bands != 1:
+    if preprocessing.bands != 1:
         raise BridgecoreError(
             f"the shape {shape} may be one colour picture, or {shape[0]} narrow grey ones; save it"
             f" as {(1, *shape)} or {(*shape, 1)}"
@@ -259,10 +273,3 @@ def refuse_problems(*collections: Collection, advice: str = "") -> None:
 
 def _is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
-
-
-def _open_npy(path: Path) -> np.ndarray:
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (OSError, ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:
-        raise BridgecoreError(f"not a readable .npy array of numbers ({error})") from error

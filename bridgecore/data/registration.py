@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bridgecore.data.domains import SIDES
-from bridgecore.data.missing import as_floats, masked
 from bridgecore.data.ranges import range_of, within
 from bridgecore.data.supervision import Supervision
+from bridgecore.missing import as_floats, masked
+from bridgecore.modalities.domains import SIDES
 from bridgecore.pixel_maps import fit_pixels, map_pixels
 from bridgecore.pixels import filled, gaussian, resize
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from bridgecore.data.domains import cast
-from bridgecore.data.missing import is_missing, with_gaps
+from bridgecore.missing import is_missing, with_gaps
+from bridgecore.modalities.domains import cast
 
 #: So few values are classes. More are, up to the second count, if they lie in regions.
 FEW_CLASSES, MOST_CLASSES = 16, 256

@@ -2,13 +2,14 @@
 
 import mmap
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from bridgecore.data.domains import Domain
+from bridgecore.modalities.domains import Domain
 
 #: Pages that were read from a mapped file are handed back after about this many bytes.
 MOST_MAPPED = 2**27
@@ -17,9 +18,10 @@ _AROUND = 2**21
 
 
 class Samples:
-    def __init__(self, values: np.ndarray, shapes: np.ndarray) -> None:
-        """`values` holds every sample's values in turn; row i of `shapes` is sample i's shape."""
-        self.values, self.shapes = values, shapes
+    def __init__(self, values: np.ndarray, shapes: np.ndarray, kind: str = "") -> None:
+        """`values` holds every sample's values in turn; row i of `shapes` is sample i's shape.
+        `kind` names their modality, if it is known."""
+        self.values, self.shapes, self.kind = values, shapes, kind
         self.offsets = np.concatenate([[0], shapes.prod(1, dtype=np.int64).cumsum()])
         self._touched = 0
 
@@ -36,10 +38,10 @@ class Samples:
 
     @cached_property
     def domain(self) -> Domain:
-        shape = self.shapes.min(0).tolist()
-        if len(shape) == 4:
-            shape[0] = int(np.median(self.shapes[:, 0]))
-        return Domain(self.values.dtype.name, tuple(shape))
+        least = Domain(self.values.dtype.name, tuple(self.shapes.min(0).tolist()), self.kind)
+        if not least.modality.unordered:
+            return least
+        return replace(least, shape=(int(np.median(self.shapes[:, 0])), *least.shape[1:]))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Rows of one shape, as a batch."""
@@ -50,7 +52,7 @@ class Samples:
 
     def usual(self, rows: np.ndarray) -> np.ndarray:
         """`take`, with each set of views cut or repeated to the usual count."""
-        if self.uniform or self.domain.kind != "views":
+        if self.uniform or not self.domain.modality.unordered:
             return self.take(rows)
         return np.stack([np.resize(self[row], self.domain.shape) for row in rows])
 
@@ -75,7 +77,7 @@ def release(values: np.ndarray) -> None:
         base.madvise(mmap.MADV_DONTNEED)
 
 
-def spooled(samples: Iterable[np.ndarray], path: Path) -> Samples:
+def on_disk(samples: Iterable[np.ndarray], path: Path) -> Samples:
     """Samples of one type, passed through a file so that they need not fit in memory."""
     shapes = []
     with path.open("wb") as file:

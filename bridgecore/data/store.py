@@ -17,13 +17,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from bridgecore.data.domains import Task
-from bridgecore.data.haze import Haze
-from bridgecore.data.missing import masked
+from bridgecore import migrations
 from bridgecore.data.samples import Samples, release
+from bridgecore.data.simulations import Simulation
 from bridgecore.data.splits import Split
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import atomic, existing
+from bridgecore.missing import masked
+from bridgecore.modalities.domains import Task
 from bridgecore.settings import build, describe
 from bridgecore.stamps import SEAL, Format, damaged, seal, verify
 
@@ -46,9 +47,9 @@ class About:
     test_overlap: int = 0
     #: Per side, how many samples repeat another, and how many values lie in several splits.
     copies: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    #: If set, training hazes the targets afresh in place of reading the sources.
-    haze: Haze | None = None
-    #: Names the cases by which test results are broken down, such as densities of haze.
+    #: If set, training makes sources afresh from the targets.
+    simulation: Simulation | None = None
+    #: Names the cases by which test results are broken down.
     conditions: tuple[str, ...] = ()
 
 
@@ -69,9 +70,9 @@ class Store:
     path: Path | None = None
     #: Per source row, an index into `about.conditions`. Only evaluation reads it.
     conditions: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    #: Per target row, a depth map for hazing.
+    #: Per target row, a depth map for the simulation.
     depth: Samples | None = None
-    #: Per test row of a simulated sonar, the same scene under other speckle. For evaluation.
+    #: Per test row of a simulated sensor, the same scene under other speckle. For evaluation.
     redrawn: Samples | None = None
     #: Per side and row, its group's number or −1. Empty if no groups were named.
     groups: dict[str, np.ndarray] = field(default_factory=dict)
@@ -172,14 +173,17 @@ def _read(path: Path, sealed: bool) -> Store:
             if not sealed and digest != _digest(header, _datasets(path, file)):
                 raise ValueError("its content does not match its hash")
             try:
-                about = build(About, header["about"])
+                about = build(About, migrations.about(header["about"]))
             except BridgecoreError as error:
                 raise ValueError(error) from error
             groups = {side: file[side] for side in about.task.domains}
             sides = {side: group for side, group in groups.items() if "split" in group}
             return Store(
                 about,
-                {side: _samples(path, group) for side, group in groups.items()},
+                {
+                    s: _samples(path, group, about.task.domains[s].kind)
+                    for s, group in groups.items()
+                },
                 file["pairs"][:],
                 {side: group["split"][:] for side, group in sides.items()},
                 {side: _Names(group["names"][:]) for side, group in sides.items()},
@@ -190,7 +194,7 @@ def _read(path: Path, sealed: bool) -> Store:
                 **{name: _samples(path, file[name]) for name in _EXTRAS if name in file},
                 groups={side: g["groups"][:] for side, g in sides.items() if "groups" in g},
             )
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except (AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
 
 
@@ -201,8 +205,8 @@ def _datasets(path: Path, file: h5py.File) -> dict[str, np.ndarray]:
     return {name: _mapped(path, each) if each.size else each[:] for name, each in found.items()}
 
 
-def _samples(path: Path, group: h5py.Group) -> Samples:
-    return Samples(_mapped(path, group["values"]), group["shapes"][:])
+def _samples(path: Path, group: h5py.Group, kind: str = "") -> Samples:
+    return Samples(_mapped(path, group["values"]), group["shapes"][:], kind)
 
 
 def _mapped(path: Path, dataset: h5py.Dataset) -> np.ndarray:

@@ -12,11 +12,11 @@ from typing import Literal
 
 import numpy as np
 
-from bridgecore.data.domains import SIDES, Task
-from bridgecore.data.haze import Haze
 from bridgecore.data.samples import Samples
+from bridgecore.data.simulations import Simulation
 from bridgecore.data.splits import Split, components
 from bridgecore.data.store import Store
+from bridgecore.modalities.domains import SIDES, Task
 
 Protocol = Literal["disjoint", "hidden"]
 
@@ -51,6 +51,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Supervision:
+    """All that training may see of a store. It has no test rows, labels or hidden pairings."""
+
     task: Task
     samples: dict[str, Samples]
     train: Rows
@@ -58,7 +60,7 @@ class Supervision:
     #: A folder for what is costly to compute from samples, shared by all runs on the store.
     cache: Path | None = None
     #: How to make fresh sources for paired targets, and their depth maps.
-    haze: Haze | None = None
+    simulation: Simulation | None = None
     depth: Samples | None = None
     #: Per side and row, its group's number or −1. Empty if no groups were named.
     groups: dict[str, np.ndarray] = field(default_factory=dict)
@@ -91,7 +93,7 @@ def reveal(store: Store, rho: float, protocol: Protocol = "disjoint") -> Supervi
         _reveal(store, Split.TRAIN, count - held_out, protocol),
         _reveal(store, Split.VALIDATION, held_out, protocol),
         store.path and store.path.with_name(f"{store.path.name}.cache"),
-        store.about.haze,
+        store.about.simulation,
         store.depth,
         store.groups,
     )

@@ -138,4 +138,5 @@ class Candidate(Choice):
     fewest: ClassVar[int] = 0
 
     def fits(self, problem: Problem) -> Iterator[Fit]:
+        """Fits from `problem.source.paired` (P, D) to `problem.target.paired` (P, outputs)."""
         raise NotImplementedError

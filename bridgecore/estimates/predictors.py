@@ -21,6 +21,8 @@ def squashed(values: Tensor) -> Tensor:
 
 
 class Predictor(Stored):
+    """A fitted function. A subclass is a frozen dataclass of tensors, and gives `compute`."""
+
     def __call__(self, inputs: Tensor) -> Tensor:
         """(B, D) → (B, outputs). A predictor that several others read runs once."""
         results: dict[int, Tensor] = {}
@@ -35,6 +37,7 @@ class Predictor(Stored):
         return outputs
 
     def compute(self, inputs: Tensor, evaluate: Evaluate) -> Tensor:
+        """(B, D) → (B, outputs). `evaluate` gives another predictor's outputs for these inputs."""
         raise NotImplementedError
 
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from bridgecore.codecs.scaling import Scaling, fit_scaling
-from bridgecore.data.domains import SIDES, Direction
 from bridgecore.data.splits import components, links_between_equals
 from bridgecore.data.supervision import Supervision
 from bridgecore.estimates.candidates import FEWEST_UNPAIRED, Problem
@@ -19,6 +18,7 @@ from bridgecore.estimates.gaps import first_guesses
 from bridgecore.estimates.kernels import others_nearest
 from bridgecore.estimates.predictors import NEAR, squashed
 from bridgecore.estimates.views import Side
+from bridgecore.modalities.domains import SIDES, Direction
 
 #: Values of the paired inputs and targets, and of a side's unpaired rows, that are kept in memory.
 #: The targets' limit is lower, since every fit holds a prediction of each.

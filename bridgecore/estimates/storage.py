@@ -56,5 +56,5 @@ def unpack(records: list[dict[str, Any]], tensors: Mapping[str, Tensor]) -> Any:
 
     for record in records:
         fields = {key: fitted(value) for key, value in record.items() if key != "kind"}
-        parts.append(Stored.table[record["kind"]](**fields))
+        parts.append(Stored.named(record["kind"], "predictor")(**fields))
     return parts[-1]

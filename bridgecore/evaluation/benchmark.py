@@ -4,14 +4,13 @@ import copy
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from bridgecore.data.domains import SIDES, Direction
-from bridgecore.data.haze import CLEAR
-from bridgecore.data.missing import is_missing, with_gaps
 from bridgecore.data.resizing import holes
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
@@ -19,9 +18,8 @@ from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.controls import controls
 from bridgecore.evaluation.measures import (
     MOST_POINTS,
-    USUAL,
-    Cloud,
-    Tally,
+    SampleMetrics,
+    SetMetrics,
     as_tensor,
     means_of,
     usable,
@@ -29,18 +27,19 @@ from bridgecore.evaluation.measures import (
 from bridgecore.evaluation.peaks import Scale, scale_of
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.metrics.distribution import content_accuracy
+from bridgecore.missing import is_missing, with_gaps
+from bridgecore.modalities.domains import SIDES, Direction
 from bridgecore.model.model import Model
+from bridgecore.model.translator import TARGET
+from bridgecore.settings import Choice
 
 MOST_REFERENCE_PICTURES = 500
 MOST_LABELLED = 50_000
 #: Few steps and many, since a model can be right at one step count alone.
 VECTOR_STEPS = (4, 40)
-#: Rows that bound what a model can reach, and are no rivals.
 REAL, REDRAWN = "real targets", "second speckle draw"
 #: Values on which quality is measured against the step count, and those counts.
 CURVE_VALUES, CURVE_STEPS = 2**18, (1, 2, 4, 8, 16)
-#: Per kind of output, the error by which single samples are compared.
-ERRORS = {"vector": "r2", "image": "psnr", "views": "psnr", "voxels": "iou"}
 Scores = dict[str, float]
 
 
@@ -51,12 +50,13 @@ class Measured(Scores):
 
 
 def split_rows(
-    store: Store, split: Split, direction: Direction, with_clear: bool = False
+    store: Store, split: Split, direction: Direction, with_unchanged: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """A split's input rows, and their truths' rows, which are empty if it has no pairs."""
     pairs = store.pairs_in(split)
-    if CLEAR in store.about.conditions and not with_clear:
-        pairs = pairs[store.conditions[pairs[:, 0]] != store.about.conditions.index(CLEAR)]
+    simulation, conditions = store.about.simulation, store.about.conditions
+    if simulation and simulation.unchanged in conditions and not with_unchanged:
+        pairs = pairs[store.conditions[pairs[:, 0]] != conditions.index(simulation.unchanged)]
     if not len(pairs):
         return store.rows(direction.start, split), pairs[:, 0]
     return pairs[:, SIDES.index(direction.start)], pairs[:, SIDES.index(direction.end)]
@@ -69,9 +69,17 @@ def translate_rows(
     return model.run(inputs, direction, steps, seed)
 
 
-class Benchmark:
-    #: Whether to test a hazed store's clear sources, on which the identity has no error at all.
-    with_clear = False
+class Benchmark(Choice, name=TARGET, module="benchmarks"):
+    """Scores outputs against the targets. A subclass serves the models whose aim has its name."""
+
+    #: Whether to test simulated sources that equal their targets, where the identity is exact.
+    with_unchanged: ClassVar[bool] = False
+    #: The rows among the controls that bound what a model can reach, and are no rivals.
+    ceilings: ClassVar[tuple[str, ...]] = (REAL, REDRAWN)
+    #: Its own leading metrics, the first of which decides verdicts and the registry's gate.
+    headlines: ClassVar[tuple[str, ...]] = ()
+    #: A Jinja template for its own section of a report.
+    section: ClassVar[Path | None] = None
 
     def __init__(
         self, store: Store, direction: Direction = Direction.FORWARD, extra: Iterable[str] = ()
@@ -79,14 +87,14 @@ class Benchmark:
         """`extra` names metrics beyond the usual ones, such as those that need weights."""
         self.store, self.direction, self.task = store, direction, store.about.task
         self.sources, self.targets = store.samples[direction.start], store.samples[direction.end]
-        self.rows, self.truths = split_rows(store, Split.TEST, direction, self.with_clear)
+        self.rows, self.truths = split_rows(store, Split.TEST, direction, self.with_unchanged)
         if not len(self.truths) and len(self.rows) < 2:
             raise BridgecoreError(
                 "the store has too few test samples; prepare it with --test-source"
             )
-        self.kind = self.targets.domain.kind
-        self.fan = self.task.domains[direction.end].fan
-        names = [*USUAL[self.kind], *["histogram"] * bool(self.fan), *extra]
+        self.modality = self.targets.domain.modality
+        self.sensor = self.task.domains[direction.end].sensor
+        names = [*self.modality.metrics, *(self.sensor.metrics if self.sensor else ()), *extra]
         self.names, self.unavailable = usable(names, self.targets.domain)
         self.names += ["copies"] * ("nna" in self.names)
         self.real = self.truths if len(self.truths) else store.rows(direction.end, Split.TEST)
@@ -95,7 +103,7 @@ class Benchmark:
         known = np.random.default_rng(0).permutation(store.rows(direction.end, Split.TRAIN))
         self.labelled = np.sort(known[:MOST_LABELLED])
         self.known = np.sort(
-            known[: MOST_POINTS if self.kind == "vector" else MOST_REFERENCE_PICTURES]
+            known[: MOST_POINTS if self.modality.tabular else MOST_REFERENCE_PICTURES]
         )
         rows = dict(zip(direction.value, (self.rows, self.real), strict=True))
         self.scales = {side: self._scale(side, rows[side]) for side in SIDES}
@@ -121,9 +129,9 @@ class Benchmark:
             "test_samples": len(self.rows),
             "test_paired": bool(len(self.truths)),
             "test_overlap": about.test_overlap,
-            "peak": self.peak[self.direction.end] if self.kind in ("image", "views") else None,
+            "peak": self.peak[self.direction.end] if self.modality.pictorial else None,
             "unavailable": self.unavailable,
-            "fusion": False,
+            "aim": self.name,
         }
 
     def measure_controls(self) -> dict[str, Scores]:
@@ -138,7 +146,7 @@ class Benchmark:
             if "histogram" in scores:
                 scores |= self._reference.likeness(self._real)
             results[REAL] = scores
-        if self.fan and (redrawn := self.store.redrawn):
+        if self.sensor and (redrawn := self.store.redrawn):
             rows = np.searchsorted(self.store.rows(self.direction.end, Split.TEST), self.truths)
             results[REDRAWN] = self.measure(map(redrawn.take, redrawn.batches(rows)))
         return results
@@ -158,7 +166,7 @@ class Benchmark:
             model.default_steps,
             model.mean_steps,
             model.draw_steps,
-            *VECTOR_STEPS * (self.task.kind == "vector"),
+            *VECTOR_STEPS * self.task.modality.tabular,
         }
         counts = model.step_counts(steps or usual)
         return {count: self._measure_steps(model, count, seed) for count in counts}
@@ -166,7 +174,7 @@ class Benchmark:
     def against_steps(self, model: Model) -> dict[int, Scores]:
         """On a few test samples: their error, distance and seconds, by step count."""
         few = self.narrowed(min(max(2, CURVE_VALUES // self.targets[self.known[0]].size), 1000))
-        few.names, few.real = [ERRORS[self.kind], *{"swd"} & set(self.names)], self.real[:0]
+        few.names, few.real = [self.modality.error, *{"swd"} & set(self.names)], self.real[:0]
         curve = {}
         for steps in model.step_counts([*CURVE_STEPS, model.draw_steps]):
             start = time.perf_counter()
@@ -185,17 +193,25 @@ class Benchmark:
     def model_by_condition(self, model: Model, seed: int = 0) -> dict[str, Scores]:
         return {}
 
+    def analyse(self, model: Model) -> tuple[Scores, dict[str, bytes]]:
+        """Figures and PNGs of a model's inner workings, for the report's `section`."""
+        return {}, {}
+
+    def preview(self, model: Model) -> bytes | None:
+        """A PNG of test samples, if the usual pictures do not suit this aim."""
+        return None
+
     def _measure_steps(self, model: Model, steps: int, seed: int) -> Scores:
         back = self.direction.opposite
         # Between kinds of data the way back is barely trained, so a round trip says little.
         cycles = (
             steps == model.default_steps
-            and self.task.kind != "mixed"
-            and not (self.task.sonar and len(self.truths))  # both ways have truths of their own
+            and not self.task.mixed
+            and not (self.task.sensors and len(self.truths))  # both ways have truths of their own
             and len(self.task.inputs(back)) == 1
             and back in model.translator.directions
         )
-        errors, peak = Tally(["mse"] * cycles), self.peak[back.end]
+        errors = SampleMetrics(["mse"] * cycles)
 
         def outputs() -> Iterator[np.ndarray]:
             for rows in self._batches():
@@ -204,7 +220,7 @@ class Benchmark:
                     home = model.run([batch], back, steps, seed)
                     if home.shape[1:] == tuple(self.sources.shapes[rows[0]]):
                         sources = self.store.values(back.end, rows)
-                        errors.add(as_tensor(home, peak), as_tensor(sources, peak))
+                        errors.add(*(self._tensor(each, back.end) for each in (home, sources)))
                 yield batch
 
         scores = self.measure(outputs())
@@ -216,24 +232,28 @@ class Benchmark:
 
     def measure(self, outputs: Iterable[np.ndarray], wanted: np.ndarray | None = None) -> Scores:
         """Batches of outputs, against the test truths or the `wanted` rows."""
-        own, (peak, black) = wanted is None, self.scales[self.direction.end]
+        own, end, black = wanted is None, self.direction.end, self.scales[self.direction.end].black
         wanted = self.truths if wanted is None else wanted
-        tally, cloud, done = Tally(self.names, black), Cloud(len(self.rows), self.names, black), 0
+        paired, whole, done = (
+            SampleMetrics(self.names, black),
+            SetMetrics(len(self.rows), self.names, black),
+            0,
+        )
         for batch in outputs:
-            part, values = slice(done, done + len(batch)), as_tensor(batch, peak)
-            cloud.add(values)
+            part, values = slice(done, done + len(batch)), self._tensor(batch, end)
+            whole.add(values)
             if len(wanted):
                 truths = (
                     self.scored(self.rows[part], wanted[part])
                     if own
                     else self._wanted(wanted[part])
                 )
-                tally.add(values, as_tensor(truths, peak))
+                paired.add(values, self._tensor(truths, end))
             done += len(batch)
-        each = tally.per_sample()
-        scores = means_of(each) | self._of_set(cloud, wanted)
+        each = paired.per_sample()
+        scores = means_of(each) | self._of_set(whole, wanted)
         measured = Measured({name: scores[name] for name in METRICS if name in scores})
-        if (errors := each.get(ERRORS[self.kind])) is not None:
+        if (errors := each.get(self.modality.error)) is not None:
             measured.errors = errors.view(done, -1).nanmean(1).numpy()
         return measured
 
@@ -242,7 +262,7 @@ class Benchmark:
         start, end = (self.task.domains[side] for side in self.direction.value)
         values = self._wanted(truths)
         if (
-            self.task.kind != "image"
+            not self.task.modality.windowed
             or not start.gaps
             or not (end.nodata or values.dtype.kind == "f")
         ):
@@ -251,55 +271,56 @@ class Benchmark:
         gaps = is_missing(values) | (gaps[..., None] if end.tail else gaps)
         return with_gaps(np.ma.getdata(values), gaps)
 
+    def _tensor(self, batch: np.ndarray, side: str) -> Tensor:
+        return as_tensor(batch, self.peak[side], self.task.domains[side].kind)
+
     def _wanted(self, rows: np.ndarray) -> np.ndarray:
         return self.store.values(self.direction.end, rows, usual=True)
 
-    def _of_set(self, cloud: Cloud, truths: np.ndarray) -> Scores:
+    def _of_set(self, whole: SetMetrics, truths: np.ndarray) -> Scores:
         scores = {}
         if (labels := self.store.labels.get(self.direction.end)) is not None and len(truths):
             known = as_tensor(self.targets.take(self.labelled))
             wanted, known_labels = (torch.from_numpy(labels[r]) for r in (truths, self.labelled))
-            scores["accuracy"] = content_accuracy(cloud.points(), wanted, known, known_labels)
+            scores["accuracy"] = content_accuracy(whole.points(), wanted, known, known_labels)
         return (
             scores
-            | cloud.distances(self._reference)
-            | (cloud.likeness(self._real) if len(self.real) else {})
+            | whole.distances(self._reference)
+            | (whole.likeness(self._real) if len(self.real) else {})
         )
 
     def _batches(self) -> Iterator[np.ndarray]:
         return self.sources.batches(self.rows)
 
-    def _cloud(self, rows: np.ndarray, names: list[str]) -> Cloud:
-        peak, black = self.scales[self.direction.end]
-        cloud = Cloud(len(rows), names, black)
+    def _set_metrics(self, rows: np.ndarray, names: list[str]) -> SetMetrics:
+        whole = SetMetrics(len(rows), names, self.scales[self.direction.end].black)
         for batch in self.targets.batches(rows):
-            cloud.add(as_tensor(self._wanted(batch), peak))
-        return cloud
+            whole.add(self._tensor(self._wanted(batch), self.direction.end))
+        return whole
 
     def _scale(self, side: str, rows: np.ndarray) -> Scale:
-        samples = self.store.samples[side]
+        if not (samples := self.store.samples[side]).domain.modality.pictorial:
+            return Scale()
         rows = rows if len(rows) else self.store.rows(side, Split.TRAIN)
         return scale_of(
             lambda: (self.store.values(side, r) for r in samples.batches(rows)), len(rows)
         )
 
     @cached_property
-    def _reference(self) -> Cloud:
-        return self._cloud(self.known, ["histogram"] * ("histogram" in self.names))
+    def _reference(self) -> SetMetrics:
+        return self._set_metrics(self.known, ["histogram"] * ("histogram" in self.names))
 
     @cached_property
-    def _real(self) -> Cloud:
-        return self._cloud(self.real, self.names)
+    def _real(self) -> SetMetrics:
+        return self._set_metrics(self.real, self.names)
 
     @cached_property
     def _independent_error(self) -> float:
         """The mean squared difference between two test sources, which is twice their variance."""
         if not self.sources.uniform or len(self.rows) < 2:
             return 0.0
-        rows = self.rows[: None if self.kind == "vector" else MOST_REFERENCE_PICTURES // 5]
-        values = as_tensor(
-            self.store.values(self.direction.start, rows), self.peak[self.direction.start]
-        )
+        rows = self.rows[: None if self.modality.tabular else MOST_REFERENCE_PICTURES // 5]
+        values = self._tensor(self.store.values(self.direction.start, rows), self.direction.start)
         spread = (values - values.nanmean(0)).square().nanmean()
         return 2 * float(spread) * len(rows) / (len(rows) - 1)
 
@@ -308,7 +329,7 @@ def check_fit(model: Model, store: Store) -> None:
     """Refuse a store whose samples the model cannot have been made for."""
     ours, theirs = (
         ", ".join(f"{side} {domain}" for side, domain in task.domains.items())
-        + f", scale {'×'.join(map(str, task.scale(Direction.FORWARD)))}" * (task.kind == "image")
+        + f", scale {'×'.join(map(str, task.scale(Direction.FORWARD)))}" * task.modality.windowed
         for task in (model.task, store.about.task)
     )
     if ours != theirs:

@@ -5,14 +5,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from bridgecore.data.domains import SIDES, Direction, cast
-from bridgecore.data.missing import as_floats
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.evaluation.measures import as_tensor
-from bridgecore.metrics.shape import iou
+from bridgecore.missing import as_floats
+from bridgecore.modalities.domains import SIDES, Direction, cast
 from bridgecore.model.translator import data_anchor
-from bridgecore.pixels import filled
 
 Control = Callable[[np.ndarray], np.ndarray]
 MOST_RETRIEVED = 5000
@@ -20,27 +18,26 @@ MOST_RETRIEVED = 5000
 
 def controls(store: Store, direction: Direction, known: np.ndarray) -> dict[str, Control]:
     """The input itself, resized where it must be, and the mean of the `known` target rows.
-    Between kinds of data, retrieval takes the input's place."""
+    Samples that are read whole also get retrieval."""
     task, found = store.about.task, dict[str, Control]()
     given, wanted = task.domains[direction.start], task.domains[direction.end]
 
     def itself(batch: np.ndarray) -> np.ndarray:
-        values = as_tensor(batch)
-        if task.kind == "vector":
+        values = as_tensor(batch, kind=given.kind)
+        if task.modality.tabular:
             values = values.where(~values.isnan(), as_tensor(mean[None]))
-        values = filled(values) if task.kind == "image" else values
+        elif (gaps := values.isnan()).any():
+            values = task.modality.filled(values, gaps)
         last = data_anchor(task, direction)(values).movedim(1, -1).numpy()
         return cast(last if wanted.tail else last[..., 0], wanted.dtype)
 
-    if task.kind == "mixed":
-        if (given.dtype, given.shape) == (wanted.dtype, wanted.shape):
-            found["identity"] = lambda batch: batch
-        if len(store.pairs_in(Split.TRAIN)):
-            found["nearest training pair"] = lambda batch: _retrieve(store, direction, batch)
-    elif given.dtype == wanted.dtype if task.kind == "image" else given.channels == wanted.channels:
-        found["identity" if task.source_unit == task.target_unit else "bicubic"] = itself
+    if task.modality.has_identity(given, wanted):
+        name = "identity" if task.source_unit == task.target_unit else "bicubic"
+        found[name] = np.asanyarray if task.mixed else itself
+    if not (task.modality.tabular or task.modality.windowed) and len(store.pairs_in(Split.TRAIN)):
+        found["nearest training pair"] = lambda batch: _retrieve(store, direction, batch)
     # Pictures of one size have a mean picture; others only a mean colour.
-    whole = task.kind != "image" or all(store.samples[side].uniform for side in SIDES)
+    whole = not task.modality.windowed or all(store.samples[side].uniform for side in SIDES)
     mean = _mean(store, direction.end, known, whole)
 
     def average(batch: np.ndarray) -> np.ndarray:
@@ -61,12 +58,8 @@ def _mean(store: Store, side: str, rows: np.ndarray, whole: bool) -> np.ndarray:
     mean = np.where(
         shares > 0, sums / shares.clip(1e-300), (sums / max(shares.sum(), 1e-300)).sum()
     )
-    if targets.domain.kind != "voxels":
-        return cast(np.asarray(mean), targets.domain.dtype)
-    # At a half, little of a mean shape is left. Take the level that suits the known shapes best.
-    known = as_tensor(targets.take(rows))
-    levels = (mean > level for level in np.arange(0.05, 0.55, 0.05))
-    return max(levels, key=lambda grid: float(iou(torch.from_numpy(grid)[None], known).mean()))
+    best = targets.domain.modality.average(np.asarray(mean), lambda: targets.take(rows))
+    return cast(best, targets.domain.dtype)
 
 
 def _retrieve(store: Store, direction: Direction, batch: np.ndarray) -> np.ndarray:

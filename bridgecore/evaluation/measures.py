@@ -11,16 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridgecore.data.domains import Domain
-from bridgecore.data.missing import as_floats
 from bridgecore.devices import pick_device
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.metrics import image, regression, shape
+from bridgecore.metrics.catalogue import METRICS
 from bridgecore.metrics.distribution import median_distance, mmd2, sliced_wasserstein
 from bridgecore.metrics.histogram import histogram, total_variation
 from bridgecore.metrics.inception import frechet_distance, inception_score, load_inception
 from bridgecore.metrics.perceptual import load_lpips
 from bridgecore.metrics.weights import UnavailableError
+from bridgecore.missing import as_floats
+from bridgecore.modalities.domains import Domain
 from bridgecore.pixels import filled
 
 #: Pixels that pass through a pretrained network at once.
@@ -53,19 +54,6 @@ TOGETHER = {"r2": regression.r2, "foscttm": regression.foscttm, "top1": regressi
 PAIRED |= TOGETHER
 #: Whether each takes the standard Inception weights.
 INCEPTION = {"fid": True, "is": True, "fd_tv": False, "is_tv": False}
-_PICTURES = ("psnr", "ssim", "l1", "mse", "swd", "mmd2", "lpips", "histogram", *INCEPTION)
-#: By kind of sample, the metrics that apply, and those that need neither weights nor asking.
-FITTING = {
-    "vector": (*TOGETHER, "mse", "l1", "swd", "mmd2"),
-    "image": _PICTURES,
-    "views": _PICTURES,
-    "voxels": ("iou", "chamfer", "nna"),
-}
-USUAL = (
-    FITTING
-    | {"vector": (*TOGETHER, "mse", "swd", "mmd2")}
-    | dict.fromkeys(("image", "views"), _PICTURES[:5])
-)
 MOST_POINTS = 5000
 MOST_KERNEL_POINTS = 2000
 
@@ -74,9 +62,9 @@ def usable(names: Iterable[str], domain: Domain) -> tuple[list[str], dict[str, s
     """The metrics that can be measured, and why each of the others is unavailable."""
     found, missing = [], {}
     for name in dict.fromkeys(names):
-        if name not in (known := {each for kind in FITTING.values() for each in kind}):
-            raise unknown("metric", name, known)
-        if name not in (fitting := FITTING[domain.kind]):
+        if name not in METRICS:
+            raise unknown("metric", name, METRICS)
+        if name not in (fitting := domain.modality.metrics + domain.modality.extra_metrics):
             raise BridgecoreError(f"{name} does not take {domain}; choose from {','.join(fitting)}")
         try:
             if name == "lpips":
@@ -89,21 +77,26 @@ def usable(names: Iterable[str], domain: Domain) -> tuple[list[str], dict[str, s
     return found, missing
 
 
-def as_tensor(batch: np.ndarray, peak: float = 1.0) -> Tensor:
-    """Stored samples as (B, D) or (B, C, H, W), in double precision, with NaN in their gaps. Each
-    view counts as a picture. Voxels stay as they are."""
-    if Domain(batch.dtype.name, batch.shape[1:]).kind == "voxels":
+def is_paired(name: str) -> bool:
+    """Whether a metric compares each output with its own truth."""
+    return name in PAIRED or bool(name in METRICS and METRICS[name].measure)
+
+
+def as_tensor(batch: np.ndarray, peak: float = 1.0, kind: str = "") -> Tensor:
+    """Samples of the modality `kind` as (B, C, *size), in double precision, with NaN in their
+    gaps. Each view counts as a picture. Voxels stay as they are."""
+    if (domain := Domain.of(batch, kind)).modality.binary:
         return torch.tensor(batch)
-    batch = batch.reshape(-1, *batch.shape[2:]) if batch.ndim == 5 else batch
+    batch = batch.reshape(-1, *batch.shape[2:]) if domain.modality.unordered else batch
     values = torch.from_numpy(as_floats(batch)).div_(peak)
-    return (values[..., None] if batch.ndim in (1, 3) else values).movedim(-1, 1).contiguous()
+    return (values if domain.tail else values[..., None]).movedim(-1, 1).contiguous()
 
 
-class Tally:
+class SampleMetrics:
     """Per-sample metrics of outputs against their own truths, where both have values."""
 
     def __init__(self, names: Iterable[str], black: float = 0.0) -> None:
-        self.names, self.black = [name for name in names if name in PAIRED], black
+        self.names, self.black = [name for name in names if is_paired(name)], black
         #: How many values the truths have, and how many of those the outputs lack.
         self.known = self.lacking = 0
         self._parts: dict[str, list[Tensor]] = defaultdict(list)
@@ -120,7 +113,7 @@ class Tally:
                     _lpips(real.where(truths.isnan(), outputs - self.black), real)
                 )
             elif name not in TOGETHER:
-                self._parts[name].append(PAIRED[name](outputs, truths))
+                self._parts[name].append((METRICS[name].measure or PAIRED[name])(outputs, truths))
         if {"psnr", "ssim"} & set(self.names):
             self._parts["blank"].append(image.is_blank(truths))
         if TOGETHER.keys() & set(self.names):
@@ -147,7 +140,7 @@ def means_of(per_sample: dict[str, Tensor]) -> dict[str, float]:
     return {name: float(values.nanmean()) for name, values in per_sample.items()}
 
 
-class Cloud:
+class SetMetrics:
     """A set, as the metrics on whole sets need it: vectors or grids themselves, or random patches
     and Inception features of `count` pictures."""
 
@@ -162,10 +155,12 @@ class Cloud:
         }
 
     def add(self, batch: Tensor) -> None:
-        pictures = batch.ndim > 2 and batch.is_floating_point()
-        self.parts.append(
-            image.patches(batch, self.per_picture, self.generator) if pictures else batch
-        )
+        if not batch.is_floating_point():
+            self.parts.append(batch)
+        elif batch.ndim == 4:
+            self.parts.append(image.patches(batch, self.per_picture, self.generator))
+        else:
+            self.parts.append(batch.flatten(1))
         if "copies" in self.names:
             self.prints += [hashlib.blake2b(each.numpy().tobytes()).digest() for each in batch]
         if self.seen or "histogram" in self.names:
@@ -178,7 +173,7 @@ class Cloud:
     def points(self) -> Tensor:
         return torch.cat(self.parts)
 
-    def distances(self, real: "Cloud") -> dict[str, float]:
+    def distances(self, real: "SetMetrics") -> dict[str, float]:
         """SWD and MMD², between random samples of equal size."""
         sets = [self.points(), real.points()]
         if sets[0].is_floating_point():  # only points without a gap
@@ -195,7 +190,7 @@ class Cloud:
         }
         return {name: measure() for name, measure in measures.items() if name in self.names}
 
-    def likeness(self, truths: "Cloud") -> dict[str, float]:
+    def likeness(self, truths: "SetMetrics") -> dict[str, float]:
         """Distances to the truths. Where the sets correspond, they must be in the same order."""
         scores = {}
         if self.prints and self is not truths:
@@ -204,8 +199,8 @@ class Cloud:
             scores["histogram"] = total_variation(self.levels, truths.levels)
         for name in self.names & INCEPTION.keys():
             made, real = (
-                [torch.cat(parts) for parts in zip(*cloud.seen[INCEPTION[name]], strict=True)]
-                for cloud in (self, truths)
+                [torch.cat(parts) for parts in zip(*whole.seen[INCEPTION[name]], strict=True)]
+                for whole in (self, truths)
             )
             if name.startswith("is"):
                 scores[name] = inception_score(made[1])

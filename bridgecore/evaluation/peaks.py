@@ -23,7 +23,7 @@ def scale_of(batches: Batches, count: int) -> Scale:
     """For `count` samples with their gaps marked: their range, without outliers. But 255, 65,535
     or 1 if they lie within that and span much of it, as published scores assume."""
     first = next(islice(batches(), 1), np.empty(0))
-    if first.ndim < 3 or first.dtype == bool:
+    if not first.size or first.dtype == bool:
         return Scale()
     usual, (low, high) = USUAL.get(first.dtype.name, 1.0), range_of(batches, count)
     span = min(high - low, float(np.finfo(float).max))

@@ -5,12 +5,12 @@ import copy
 import numpy as np
 import torch
 
-from bridgecore.data.missing import as_floats
 from bridgecore.estimates.pictures.ensemble import CANDIDATES, LOCAL, PAIRS, UNPAIRED
 from bridgecore.estimates.pictures.spread import DRAWS
 from bridgecore.evaluation.benchmark import Benchmark, Scores, translate_rows
 from bridgecore.evaluation.rivals import PAIRS_ALONE
 from bridgecore.metrics.regression import BAND
+from bridgecore.missing import as_floats
 from bridgecore.model.model import Model
 
 LOCAL_MAP = "map of local features"

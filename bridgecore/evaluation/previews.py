@@ -8,14 +8,15 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
 
-from bridgecore.data.display import displayed
-from bridgecore.data.domains import Direction
-from bridgecore.data.missing import as_floats, masked
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
 from bridgecore.estimates.cells import principal_axes
 from bridgecore.evaluation.benchmark import split_rows, translate_rows
+from bridgecore.missing import as_floats, masked
+from bridgecore.modalities.domains import Direction
+from bridgecore.modalities.thumbnails import displayed
 from bridgecore.model.model import Model
+from bridgecore.model.translator import TARGET
 
 COLUMNS = 7
 POINTS = 1500
@@ -28,7 +29,7 @@ def preview(model: Model, store: Store, split: Split, way: Direction | None = No
     rows, truths = split_rows(store, split, way)
     if not len(rows):
         return None
-    pictures = store.about.task.kind != "vector"
+    pictures = not store.about.task.modality.tabular
     chosen = np.unique(np.linspace(0, len(rows) - 1, COLUMNS if pictures else POINTS).astype(int))
     rows, truths = rows[chosen], truths[chosen] if len(truths) else truths
     return png((_grid if pictures else _scatter)(model, store, way, rows, truths))
@@ -69,7 +70,7 @@ def _grid(
         if model.translator.codec(way.end).lossy:
             decoded = [model.reconstruct(each[None], way.end)[0] for each in real]
             lines["truth via codec"] = (way.end, decoded)
-        lines["clean target" if model.fuses else "truth"] = (way.end, real)
+        lines["truth" if model.aim == TARGET else "clean target"] = (way.end, real)
     return tiled(
         {title: [_displayed(model, side, p) for p in each] for title, (side, each) in lines.items()}
     )

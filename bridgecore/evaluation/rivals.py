@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from bridgecore.codecs.bounds import fit_bounds
-from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
 from bridgecore.estimates.candidates import Problem
 from bridgecore.estimates.cells import principal_axes
 from bridgecore.estimates.fitting import FEWEST_PAIRS, Estimation, fit_estimate
 from bridgecore.estimates.sampling import Inputs
 from bridgecore.metrics.regression import BAND
+from bridgecore.modalities.domains import Direction
 
 RIDGE, PAIRS_ALONE = "ridge", "pairs alone"
 PENALTIES = np.logspace(-3, 5, 17)

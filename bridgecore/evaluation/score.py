@@ -6,58 +6,68 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore.data.domains import Domain, conform
 from bridgecore.data.geometry import MOST_SCALE
-from bridgecore.data.intake import Intake
 from bridgecore.data.pairing import partners
 from bridgecore.data.prepare import holds_classes
+from bridgecore.data.preprocessing import Preprocessing
 from bridgecore.data.readers import PLAIN, Collection, open_collection, refuse_problems
 from bridgecore.errors import BridgecoreError
-from bridgecore.evaluation.measures import PAIRED, Cloud, Tally, as_tensor, usable
+from bridgecore.evaluation.measures import (
+    SampleMetrics,
+    SetMetrics,
+    as_tensor,
+    is_paired,
+    usable,
+)
 from bridgecore.evaluation.peaks import Scale, scale_of
 from bridgecore.metrics.catalogue import METRICS
-
-DEFAULTS = {"vector": ["r2", "mse"], "voxels": ["iou", "chamfer"]} | {
-    kind: ["psnr", "ssim"] for kind in ("image", "views")
-}
+from bridgecore.modalities.domains import Domain, conform
 
 
 def score(
-    outputs: Path, truth: Path, names: list[str], intake: Intake = PLAIN, peak: float | None = None
+    outputs: Path,
+    truth: Path,
+    names: list[str],
+    preprocessing: Preprocessing = PLAIN,
+    peak: float | None = None,
 ) -> dict[str, Any]:
-    """Files match by name and arrays by row. `intake` resizes the truths as `prepare` would."""
+    """Files match by name and arrays by row. The truths are resized as `prepare` would."""
     made, real = (
-        open_collection(outputs, replace(intake, size=None)),
-        open_collection(truth, intake),
+        open_collection(outputs, replace(preprocessing, size=None)),
+        open_collection(truth, preprocessing),
     )
-    if intake.size:
-        real.intake = replace(intake, classes=holds_classes(real))
+    if preprocessing.size:
+        real.preprocessing = replace(preprocessing, classes=holds_classes(real))
     first = next((batch for _, batch in real.read()), np.empty(0))
     if not len(first):
         refuse_problems(real)
-    domain = Domain(first.dtype.name, first.shape[1:])
-    made.intake = replace(made.intake, bands=domain.channels)
+    domain = preprocessing.domain(first)
+    made.preprocessing = replace(made.preprocessing, bands=domain.channels)
     asked, warnings = bool(names), []
     try:
-        names, missing = usable(names or DEFAULTS[domain.kind], domain)
+        names, missing = usable(names or domain.modality.score_metrics, domain)
     except BridgecoreError as error:
         raise BridgecoreError(f"{truth}: {error}") from error
-    order = partners(made, real) if set(names) & PAIRED.keys() else _order(made, real)
+    order = partners(made, real) if any(map(is_paired, names)) else _order(made, real)
     rows = np.arange(len(real)) if order is None else order
-    scale = Scale(peak) if peak else scale_of(lambda: (b for _, b in real.read(rows)), len(rows))
-    tally = Tally(names, scale.black)
-    if tally.names and _compare(made, real, rows, tally, scale.peak):
+    scale = Scale(peak or 1.0)
+    if domain.modality.pictorial and not peak:
+        scale = scale_of(lambda: (batch for _, batch in real.read(rows)), len(rows))
+    paired = SampleMetrics(names, scale.black)
+    if paired.names and _compare(made, real, rows, paired, scale.peak):
         warnings.append("the truths' far edges were cut, to a multiple of the scale")
-    results = tally.means()
-    if tally.lacking:
-        share = tally.lacking / tally.known
+    results = paired.means()
+    if paired.lacking:
+        share = paired.lacking / paired.known
         warnings.append(
             f"the outputs lack {share:.2%} of the truths' values, which were not scored"
         )
-    if of_sets := [name for name in names if name not in PAIRED]:
+    if of_sets := [name for name in names if not is_paired(name)]:
         ours, theirs = (
-            _cloud(made, domain, scale, [*of_sets, "copies"]),
-            _cloud(real, domain, scale, [*of_sets, "copies"], order if "nna" in names else None),
+            _set_metrics(made, domain, scale, [*of_sets, "copies"]),
+            _set_metrics(
+                real, domain, scale, [*of_sets, "copies"], order if "nna" in names else None
+            ),
         )
         results |= ours.distances(theirs) | ours.likeness(theirs)
     refuse_problems(made, real)
@@ -82,7 +92,7 @@ def score(
 
 
 def _compare(
-    made: Collection, real: Collection, order: np.ndarray, tally: Tally, peak: float
+    made: Collection, real: Collection, order: np.ndarray, paired: SampleMetrics, peak: float
 ) -> bool:
     """Returns whether any truth's remainder was cut."""
     cut = False
@@ -99,7 +109,9 @@ def _compare(
                         f"{label} has shape {part.shape[1:]} but {real.label(found[0])} has"
                         f" {truths.shape[1:]}; --size resizes the truths"
                     )
-                tally.add(as_tensor(part, peak), as_tensor(truths, peak))
+                paired.add(
+                    *(as_tensor(each, peak, real.preprocessing.kind) for each in (part, truths))
+                )
             done += len(found)
     return cut
 
@@ -107,7 +119,7 @@ def _compare(
 def _lacks_remainder(outputs: np.ndarray, truths: np.ndarray) -> bool:
     """As `prepare` cuts it."""
     made, real = (np.array(each.shape[1:3]) for each in (outputs, truths))
-    if Domain(truths.dtype.name, truths.shape[1:]).kind != "image" or (made == real).all():
+    if not Domain.of(truths).modality.windowed or (made == real).all():
         return False
     return any((real // scale * scale == made).all() for scale in range(2, MOST_SCALE + 1))
 
@@ -120,25 +132,28 @@ def _order(made: Collection, real: Collection) -> np.ndarray | None:
         return None
 
 
-def _cloud(
+def _set_metrics(
     samples: Collection,
     like: Domain,
     scale: Scale,
     names: list[str],
     order: np.ndarray | None = None,
-) -> Cloud:
-    cloud, example = Cloud(len(samples), names, scale.black), np.zeros((1, *like.shape), like.dtype)
+) -> SetMetrics:
+    whole, example = (
+        SetMetrics(len(samples), names, scale.black),
+        np.zeros((1, *like.shape), like.dtype),
+    )
     for rows, batch in samples.read(order):
-        cloud.add(as_tensor(_alike(batch, example, samples.label(rows[0]))[0], scale.peak))
+        whole.add(
+            as_tensor(_alike(batch, example, samples.label(rows[0]))[0], scale.peak, like.kind)
+        )
     refuse_problems(samples)
-    return cloud
+    return whole
 
 
 def _alike(outputs: np.ndarray, truths: np.ndarray, where: str) -> tuple[np.ndarray, np.ndarray]:
     """Both in the truths' units. A grey file among colour ones counts as colour."""
-    widest = max(
-        truths, outputs, key=lambda batch: Domain(batch.dtype.name, batch.shape[1:]).channels
-    )
+    widest = max(truths, outputs, key=lambda batch: Domain.of(batch).channels)
     domain = Domain(truths.dtype.name, widest.shape[1:])
     try:
         return conform(outputs, domain), conform(truths, domain)

@@ -24,7 +24,7 @@ COLUMNS, POINTS = 3, 1000
 
 def truths_of(benchmark: Benchmark) -> Tensor | None:
     """The test targets, if they are vectors that have sources and vary."""
-    if benchmark.kind != "vector" or not len(benchmark.truths):
+    if not benchmark.modality.tabular or not len(benchmark.truths):
         return None
     truths = as_tensor(benchmark.scored(benchmark.rows, benchmark.truths))
     return truths if varied(truths).any() else None
@@ -33,7 +33,7 @@ def truths_of(benchmark: Benchmark) -> Tensor | None:
 def measure_band(benchmark: Benchmark, model: Model, seed: int = 0) -> Scores:
     """The 5–95% band of a model's draws. Empty if it draws nothing."""
     truths, steps = truths_of(benchmark), model.step_counts([model.draw_steps])[0]
-    if truths is None or steps == 1 or benchmark.task.kind != "vector":
+    if truths is None or steps == 1 or not benchmark.task.modality.tabular:
         return {}
     count = min(BAND_EVALUATIONS // steps, BAND_VALUES // truths.shape[1]) // DRAWS
     few = benchmark.narrowed(int(np.clip(count, *BAND_ROWS)))
@@ -45,7 +45,7 @@ def measure_band(benchmark: Benchmark, model: Model, seed: int = 0) -> Scores:
 def measure_rivals(benchmark: Benchmark, request: dict[str, Any], alone: bool) -> dict[str, Scores]:
     """On the pairs that this request reveals of the benchmark's store. With `alone`, and if there
     are unpaired rows, also the estimate without them."""
-    if benchmark.task.kind != "vector" or (truths := truths_of(benchmark)) is None:
+    if not benchmark.task.modality.tabular or (truths := truths_of(benchmark)) is None:
         return {}
     data = reveal(benchmark.store, request["rho"], request["protocol"])
     alone &= any(map(len, data.revealed.unpaired.values()))

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from mlflow.exceptions import MlflowException
 
-from bridgecore.data.domains import Direction, Domain
-from bridgecore.data.metadata import Picture
-from bridgecore.data.missing import with_gaps
-from bridgecore.data.pictures import is_tiff
-from bridgecore.data.writers import WRITERS, suffixes_for
 from bridgecore.errors import BridgecoreError, unknown
-from bridgecore.model.files import Job, for_file
+from bridgecore.formats import by_suffix, suffixes_for, write_sample
+from bridgecore.formats.metadata import Sample
+from bridgecore.missing import with_gaps
+from bridgecore.modalities.domains import Direction, Domain
+from bridgecore.model.files import FileTranslation, for_file
 from bridgecore.model.inputs import Translation
 from bridgecore.model.model import Model
 
@@ -51,13 +50,13 @@ class _Pyfunc:
         with tempfile.TemporaryDirectory() as scratch:
             paths = {side: _saved(part, Path(scratch) / side) for side, part in parts.items()}
             try:
-                job = Job(
+                job = FileTranslation(
                     self.model, Translation.of(**options), paths[way.start], paths.get("guide")
                 )
                 answers = [
                     encoded(for_file(job, made[""], suffix), suffix)
                     for row, made in job.pictures()
-                    for suffix in suffixes_for(made[""].values, job.is_tiff(row))[:1]
+                    for suffix in job.suffixes(made[""].values, row)[:1]
                 ]
             except BridgecoreError as error:
                 raise BridgecoreError(str(error).replace(scratch + os.sep, "")) from error
@@ -77,7 +76,7 @@ def _numbers(values: np.ndarray, domain: Domain, name: str) -> np.ndarray:
         numbers = values.astype(np.float64) if values.dtype.kind in "OUS" else values
     except (TypeError, ValueError, OverflowError) as error:
         raise BridgecoreError(f"the {name} is not a regular array of {domain} ({error})") from error
-    if numbers is values or domain.kind == "vector" or np.dtype(domain.dtype).kind == "f":
+    if numbers is values or domain.modality.tabular or np.dtype(domain.dtype).kind == "f":
         return numbers
     with np.errstate(invalid="ignore"):
         typed, gaps = numbers.astype(domain.dtype), np.isnan(numbers)
@@ -99,17 +98,18 @@ def _saved(samples: np.ndarray, folder: Path) -> Path:
             data = base64.b64decode(sample)
         except (TypeError, ValueError) as error:
             raise BridgecoreError(f"the {folder.name}'s sample {at} is not base64") from error
-        suffix = ".npy" if data.startswith(b"\x93NUMPY") else ".tif" if is_tiff(data) else ".png"
+        signed = (s for s, each in by_suffix().items() if data.startswith(each.signatures))
+        suffix = next(signed, ".png")
         (folder / f"{at}{suffix}").write_bytes(data)
     return folder
 
 
-def encoded(sample: Picture | np.ndarray, suffix: str = "") -> str:
+def encoded(sample: Sample | np.ndarray, suffix: str = "") -> str:
     """A file, as base64. By default it is a PNG where the sample fits one, and otherwise a .npy."""
-    picture = sample if isinstance(sample, Picture) else Picture(sample)
-    suffix = suffix or suffixes_for(picture.values)[0]
+    picture = sample if isinstance(sample, Sample) else Sample(sample)
+    suffix = suffix or suffixes_for(Domain.of(picture.values[None]))[0]
     with tempfile.TemporaryDirectory() as folder:
-        WRITERS[suffix](path := Path(folder) / f"sample{suffix}", picture)
+        write_sample(path := Path(folder) / f"sample{suffix}", picture)
         return base64.b64encode(path.read_bytes()).decode()
 
 

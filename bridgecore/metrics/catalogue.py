@@ -1,7 +1,11 @@
 """Each metric's name, direction and protocol. A number is never shown without its protocol."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Metric(NamedTuple):
@@ -12,6 +16,8 @@ class Metric(NamedTuple):
     #: For a metric whose best value is at neither end.
     ideal: float | None = None
     range: tuple[float, float] = (0.0, math.inf)
+    #: For a plugin's metric: from outputs and truths, each (B, C, *size), to one value a sample.
+    measure: Callable[["Tensor", "Tensor"], "Tensor"] | None = None
 
     def interval(self, mean: float, half: float) -> tuple[float, float]:
         """Within the values that it can take."""
@@ -42,28 +48,14 @@ class Metric(NamedTuple):
 
 _FRECHET = (
     "Fréchet distance between 2,048 Inception-v3 features of the outputs and of as many truths, at"
-    " 299² by bilinear resizing; it falls with the sample count; for a fusion, in grey, and"
-    " averaged over the clean targets and the guides"
+    " 299² by bilinear resizing; it falls with the sample count"
 )
 _SCORE = "Inception score of the outputs, averaged over up to 10 parts of at least 500"
 _OTHER = "with torchvision's ImageNet weights, so not comparable with published figures"
 
 
-_BOTH = "the clean target and the guide, in grey levels"
 _PARTNERS = "among up to 2,000 rows with standardised columns"
-_NOISY = "noise raises it too"
 METRICS = {
-    "cc": Metric("CC", True, f"mean Pearson correlation with {_BOTH}", ".3f"),
-    "psnr_ab": Metric("PSNR-AB", True, f"dB, of the mean squared error against {_BOTH}", ".2f"),
-    "scd": Metric("SCD", True, f"r(A, F − B) + r(B, F − A), for {_BOTH}", ".3f"),
-    "vif": Metric("VIF", True, f"in pixels at four scales, summed over {_BOTH}", ".3f"),
-    "qabf": Metric("Qabf", True, f"Sobel edges kept from {_BOTH}; a tie has ratio 1", ".3f"),
-    "mi": Metric("MI", True, f"mutual information in nats, summed over {_BOTH}", ".3f"),
-    "en": Metric("EN", True, "entropy of the output's 256 grey levels, in bits", ".2f"),
-    "sd": Metric("SD", True, "standard deviation of the output's grey levels", ".1f"),
-    "ag": Metric("AG", True, f"mean of √((Gx² + Gy²)/2), by central differences; {_NOISY}", ".2f"),
-    "ei": Metric("EI", True, f"mean Sobel magnitude; {_NOISY}", ".1f"),
-    "sf": Metric("SF", True, f"root of the mean squared steps across and down; {_NOISY}", ".2f"),
     "psnr": Metric(
         "PSNR",
         True,
@@ -160,12 +152,11 @@ METRICS = {
 }
 #: Those that are not simply never negative.
 _RANGES = {
-    (0.0, 1.0): "qabf histogram iou nna copies foscttm top1 coverage accuracy",
-    (-1.0, 1.0): "cc ssim",
-    (-2.0, 2.0): "scd mmd2",
-    (0.0, 8.0): "en",
+    (0.0, 1.0): "histogram iou nna copies foscttm top1 coverage accuracy",
+    (-1.0, 1.0): "ssim",
+    (-2.0, 2.0): "mmd2",
     (-math.inf, 1.0): "r2",
-    (-math.inf, 100.0): "psnr psnr_ab",
+    (-math.inf, 100.0): "psnr",
 }
 METRICS |= {
     name: METRICS[name]._replace(range=ends)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from bridgecore.metrics.fusion import grey_levels
+from bridgecore.metrics.image import grey_levels
 
-#: Levels up to this are left out, as in DARB. The black around a fan would outweigh the rest.
+#: Levels up to this are left out, as in DARB. The black around them would outweigh the rest.
 FLOOR = 9
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bridgecore.pixels import blur
+from bridgecore.pixels import blur, luma
 
 #: Equal pictures have no finite PSNR, and JSON has no infinity.
 HIGHEST_PSNR = 100.0
@@ -71,3 +71,8 @@ def patches(pictures: Tensor, count: int, generator: torch.Generator) -> Tensor:
     shape = (len(pictures), count)
     rows, columns = (torch.randint(n, shape, generator=generator) for n in grid.shape[2:4])
     return grid[torch.arange(len(pictures))[:, None], :, rows, columns].flatten(2).flatten(0, 1)
+
+
+def grey_levels(pictures: Tensor) -> Tensor:
+    """From pictures with a peak of 1. Rounding first makes the stored type irrelevant."""
+    return luma((255 * pictures.double()).round()).round().clamp(0, 255)

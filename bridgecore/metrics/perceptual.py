@@ -17,8 +17,9 @@ BACKBONE = "timm/vgg16.tv_in1k"
 SMALLEST_SIDE = 16
 _STAGES = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-#: The authors' linear heads ship in torchmetrics as a pickle. They are read from it as raw
-#: floats, by (offset, count), which the checksum pins.
+#: The authors' linear heads are published only as a pickle, which torchmetrics ships and would
+#: unpickle. No pickle is loaded here, so they are read as raw floats, by (offset, count), which the
+#: checksum pins.
 _HEADS = ((6001, 64), (5481, 128), (6265, 256), (3425, 512), (1369, 512))
 _HEADS_SHA256 = "a78928a0af1e5f0fcb1f3b9e8f8c3a2a5a3de244d830ad5c1feddc79b8432868"
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from bridgecore.codecs.scaling import Scaling
-from bridgecore.data.domains import cast
-from bridgecore.data.missing import is_missing
 from bridgecore.data.resizing import nearest, weights
 from bridgecore.errors import BridgecoreError
+from bridgecore.missing import is_missing
+from bridgecore.modalities.domains import cast
 from bridgecore.model.inputs import Translation
 from bridgecore.model.model import Model
 from bridgecore.networks.base import Given
@@ -32,7 +32,9 @@ class _Graph(nn.Module):
     def __init__(self, model: Model, asked: Translation) -> None:
         super().__init__()
         self.translator, self.asked, self.steps = model.translator, asked, asked.steps or 1
-        self.intakes = {s: model.intake(s, asked) for s in model.task.inputs(asked.direction)}
+        self.preprocessings = {
+            s: model.preprocessing(s, asked) for s in model.task.inputs(asked.direction)
+        }
         self.drawn = 0
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -40,25 +42,31 @@ class _Graph(nn.Module):
 
         def noise(like: Tensor) -> Tensor:
             start, self.drawn = self.drawn, self.drawn + like.numel()
-            given = inputs[len(self.intakes) :]
+            given = inputs[len(self.preprocessings) :]
             return (
                 given[0][start : self.drawn].view(like.shape) if given else torch.zeros_like(like)
             )
 
-        stored = dict(zip(self.intakes, map(self._taken_in, self.intakes, inputs), strict=True))
+        stored = dict(
+            zip(self.preprocessings, map(self._taken_in, self.preprocessings, inputs), strict=True)
+        )
         scalings = {side: translator.codec(side).scaling for side in stored}
         given = Given(
             *(scalings[s].read(v.clone(), _may_lack(scalings[s])) for s, v in stored.items())
         )
-        solver, end = translator.blueprint.solver, translator.codec(way.end)
+        solver, end = translator.spec.solver, translator.codec(way.end)
         data = translator.sample(way, given, solver, self.steps, noise)
         data = translator.finish(way.end, data, size := tuple(data.shape[2:]), self.steps, noise)
         values = _as_stored(end.scaling.restored(data), end.scaling)
         tail = [1] * len(end.domain.tail)
-        if end.domain.fan:
-            values = values * torch.from_numpy(end.domain.fan.inside(size)).view(*size, *tail)
+        if end.domain.sensor:
+            values = values * torch.from_numpy(end.domain.sensor.inside(size)).view(*size, *tail)
         code = end.scaling.marker
-        if code is not None and translator.task.kind == "image" and _may_lack(scalings[way.start]):
+        if (
+            code is not None
+            and translator.task.modality.windowed
+            and _may_lack(scalings[way.start])
+        ):
             gaps = scalings[way.start].gaps(stored[way.start]).float().amin(1) > 0
             rows, columns = map(nearest, gaps.shape[1:], size)
             values = values.masked_fill(gaps[:, rows][:, :, columns].view(1, *size, *tail), code)
@@ -67,20 +75,20 @@ class _Graph(nn.Module):
         )
 
     def _taken_in(self, side: str, values: Tensor) -> Tensor:
-        """What `Intake` does, with resizing as products of matrices."""
-        intake, scaling = self.intakes[side], self.translator.codec(side).scaling
+        """What `Preprocessing` does, with resizing as products of matrices."""
+        preprocessing, scaling = self.preprocessings[side], self.translator.codec(side).scaling
         domain = scaling.domain
         values = values.movedim(-3, -1) if domain.channels_first else values
-        if domain.kind not in ("image", "views"):
+        if not domain.modality.pictorial:
             return values
         planes = (values if domain.tail else values[..., None]).movedim(-1, -3)
-        top, left, height, width = intake.area(*planes.shape[-2:])
+        top, left, height, width = preprocessing.area(*planes.shape[-2:])
         planes = planes[..., top : top + height, left : left + width]
-        if intake.size and (height, width) != (intake.size, intake.size):
+        if preprocessing.size and (height, width) != (preprocessing.size, preprocessing.size):
             gaps = is_missing(planes, scaling.nodata)
-            kernel = "nearest" if intake.classes else "box" if domain.gaps else "bicubic"
+            kernel = "nearest" if preprocessing.classes else "box" if domain.gaps else "bicubic"
             down, across = (
-                planes.new_tensor(weights(n, intake.size, kernel)) for n in (height, width)
+                planes.new_tensor(weights(n, preprocessing.size, kernel)) for n in (height, width)
             )
             sums, cover = (
                 down @ e @ across.T for e in (planes.masked_fill(gaps, 0), (~gaps).to(planes))
@@ -93,7 +101,7 @@ class _Graph(nn.Module):
 
 
 def _may_lack(scaling: Scaling) -> bool:
-    return scaling.marker is not None or scaling.domain.kind == "vector"
+    return scaling.marker is not None or scaling.domain.modality.tabular
 
 
 def _as_stored(values: Tensor, scaling: Scaling) -> Tensor:
@@ -122,27 +130,27 @@ def export(
     import onnxruntime
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    way, plan = asked.direction, model.translator.blueprint
+    way, spec = asked.direction, model.translator.spec
     sides, start = model.task.inputs(way), model.task.domains[way.start]
     model.check_guide(way, len(sides) > 1)
     own.check(out)
-    if plan.codecs.frozen:
+    if spec.codecs.frozen:
         raise BridgecoreError("a model with a pretrained codec cannot be exported")
-    if size and not start.square and (model.task.kind != "image" or plan.whole):
+    if size and not start.square and (not model.task.modality.windowed or spec.whole):
         raise BridgecoreError("--size: this model takes only the size that it was trained on")
     if not size:
-        size = start.size if start.square else plan.windows[way.start]
+        size = start.size if start.square else spec.windows[way.start]
         asked = replace(asked, half=asked.half or "none")
         size = size if asked.half == "none" else (*size[:-1], 2 * size[-1])
-    size = (*start.size[:-2], *size) if start.kind == "views" and len(size) == 2 else size
+    size = (*start.size[:-2], *size) if start.modality.unordered and len(size) == 2 else size
     seen = [start.square] if start.square else size
-    if plan.overview and min(seen) > plan.overview * min(plan.windows[way.start]):
+    if spec.overview and min(seen) > spec.overview * min(spec.windows[way.start]):
         raise BridgecoreError("--size: frames this large need a second pass, which is not exported")
     graph, rng = _Graph(model, asked).cpu(), np.random.default_rng(0)
 
     def example() -> dict[str, Tensor]:
         values = {side: _example(model.translator.codec(side).scaling, size, rng) for side in sides}
-        if "guide" in values and graph.intakes["source"].half:
+        if "guide" in values and graph.preprocessings["source"].half:
             values["guide"] = _example(
                 model.translator.codec("guide").scaling, (size[0], size[1] // 2), rng
             )
@@ -189,7 +197,7 @@ def export(
 def _example(scaling: Scaling, size: tuple[int, ...], rng: np.random.Generator) -> Tensor:
     domain = scaling.domain
     scaled = torch.from_numpy(rng.uniform(-1, 1, (1, domain.channels, *size)).astype(np.float32))
-    if domain.kind in ("image", "views"):  # smooth, as real ones are
+    if domain.modality.pictorial:  # smooth, as real ones are
         scaled = gaussian(scaled.flatten(1, -3), 2).view(scaled.shape) * 3
     values = torch.from_numpy(scaling.write(scaled).astype(np.float64)).to(_type(scaling))
     return values.movedim(-1, -3).contiguous() if domain.channels_first else values

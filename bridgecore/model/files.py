@@ -9,25 +9,25 @@ import numpy as np
 from torch import Tensor
 from tqdm import tqdm
 
-from bridgecore.data.domains import cast
-from bridgecore.data.metadata import Area, Metadata, Picture
-from bridgecore.data.missing import coded, stacked, with_gaps
 from bridgecore.data.names import fold, stem
 from bridgecore.data.pairing import partners
-from bridgecore.data.pictures import SUFFIXES, TIFFS
 from bridgecore.data.readers import Collection, open_collection, refuse_problems
 from bridgecore.data.resizing import holes
-from bridgecore.data.writers import WRITERS, files_for, suffixes_for
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import atomic_folder
-from bridgecore.model.inputs import Screen, Translation
+from bridgecore.formats import by_suffix, suffixes_for, write_sample
+from bridgecore.formats.metadata import Area, Metadata, Sample
+from bridgecore.formats.png import Png
+from bridgecore.missing import coded, stacked, with_gaps
+from bridgecore.modalities.domains import Domain, cast
+from bridgecore.model.inputs import InputCheck, Translation
 from bridgecore.model.model import Model
 from bridgecore.outputs import Outputs
 
 SUMMARIES = ("mean", "uncertainty")
 
 
-class Job:
+class FileTranslation:
     """The translation of a user's files, which are checked before any is translated."""
 
     def __init__(self, model: Model, asked: Translation, source: Path, guide: Path | None) -> None:
@@ -35,7 +35,7 @@ class Job:
         self.model, self.asked = model, asked
         self.sides = model.task.inputs(asked.direction)
         self.inputs = [
-            open_collection(path, model.intake(side, asked))
+            open_collection(path, model.preprocessing(side, asked))
             for side, path in zip(self.sides, (source, guide), strict=False)
             if path
         ]
@@ -69,7 +69,7 @@ class Job:
                 bar.update(len(rows))
         refuse_problems(*self.inputs)  # files may have changed meanwhile
 
-    def pictures(self) -> Iterator[tuple[int, dict[str, Picture]]]:
+    def pictures(self) -> Iterator[tuple[int, dict[str, Sample]]]:
         """Per row, its outputs by the ending of their names."""
         for rows, sources, outputs in self.batches():
             for at, row in enumerate(rows.tolist()):
@@ -87,39 +87,41 @@ class Job:
                     },
                 )
 
-    def is_tiff(self, row: int) -> bool:
-        return self.source.file(row).suffix.lower() in TIFFS
+    def suffixes(self, output: np.ndarray, row: int) -> list[str]:
+        """Those that can hold a row's output, the default first."""
+        kind = self.model.task.domains[self.asked.direction.end].kind
+        return suffixes_for(Domain.of(output[None], kind), self.source.file(row).suffix)
 
     def _dressed(
         self, output: np.ndarray, source: np.ndarray, row: int, found: tuple[Metadata, Area] | None
-    ) -> Picture:
+    ) -> Sample:
         """With its input's metadata, and missing where its input is."""
-        if self.model.task.kind != "image":
-            return Picture(output)
+        if not self.model.task.modality.windowed:
+            return Sample(output)
         metadata = found[0].following(found[1], output) if found else Metadata()
         codec = self.model.translator.codec(self.asked.direction.end)
         code = next(iter(codec.scaling.nodata), None)
         if not self.asked.fill and (gaps := holes(source, output.shape[:2])[0]).any():
-            if output.dtype.kind == "f" or (code is None and self.is_tiff(row)):
+            marked = by_suffix()[self.suffixes(output, row)[0]].marks_gaps
+            if output.dtype.kind == "f" or (code is None and marked):
                 code = _spare(output.dtype, codec.familiarity.ends) if code is None else code
-                # Only a TIFF can say which value stands for a gap.
-                code = code if self.is_tiff(row) else np.nan
+                code = code if marked else np.nan
             if code is not None:
                 output = coded(
                     with_gaps(output, gaps if output.ndim == 2 else gaps[..., None]), code
                 )
-        return Picture(output, replace(metadata, nodata=code))
+        return Sample(output, replace(metadata, nodata=code))
 
     def _screen(self, at: int, batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> None:
         collection, side = self.inputs[at], self.sides[at]
-        screen = Screen(self.model.translator.codec(side), collection.label)
+        screen = InputCheck(self.model.translator.codec(side), collection.label)
         domain, usual = self.model.task.domains[side], True
         for rows, batch in batches:
             try:
                 screen.add(rows, self.model.checked(batch, side))
             except BridgecoreError as error:
                 raise BridgecoreError(f"{_where(collection, rows)}: {error}") from error
-            sizes = collection.original_sizes(rows) if domain.kind == "image" else np.empty(0)
+            sizes = collection.original_sizes(rows) if domain.modality.windowed else np.empty(0)
             usual &= not domain.resized or bool((sizes == domain.size).all())
         refuse_problems(collection)
         self.notes += filter(None, [screen.verdict(self.asked.allow_unlike)])
@@ -134,28 +136,28 @@ class Job:
 
 
 def translate_files(
-    job: Job, out: Path, shapes: str | None = None, overwrite: bool = False
+    job: FileTranslation, out: Path, shapes: str | None = None, overwrite: bool = False
 ) -> None:
     """Write all outputs or none. `shapes` is the format of voxels: `npy`, `binvox` or `obj`."""
     source, asked, suffix, own = job.source, job.asked, out.suffix.lower(), Outputs(overwrite)
-    if shapes and (end := job.model.task.domains[asked.direction.end]).kind != "voxels":
+    if shapes and not (end := job.model.task.domains[asked.direction.end]).modality.binary:
         raise BridgecoreError(f"--format is for voxels, but this model writes {end}")
-    if shapes and suffix in set(WRITERS) - {f".{shapes}"}:
+    if shapes and suffix in by_suffix().keys() - {f".{shapes}"}:
         raise BridgecoreError(f"{out}: its suffix contradicts --format {shapes}")
     for each in job.inputs:
         if out.resolve().is_relative_to(each.path.resolve()):
             raise BridgecoreError(f"{out}: would write into the input {each.path}")
-    one_file = suffix in SUFFIXES | set(WRITERS) and not out.is_dir()
-    one_file &= not source.path.is_dir() or (len(source) == 1 and source.intake.views)
+    one_file = suffix in by_suffix() and not out.is_dir()
+    one_file &= not source.path.is_dir() or (len(source) == 1 and source.preprocessing.views)
     if source.array is not None and (suffix == ".npy" or not shapes):
         names = [out, *(out.with_stem(f"{out.stem}_{name}") for name in SUMMARIES)]
         _write_arrays(job, names if asked.samples else names[:1], own)
     elif one_file and asked.samples is None and len(source) == 1:
         with own.file(out) as draft:
-            ((_, made),) = job.pictures()
-            if suffix not in (fitting := suffixes_for(made[""].values)):
+            ((row, made),) = job.pictures()
+            if suffix not in (fitting := job.suffixes(made[""].values, row)):
                 raise BridgecoreError(f"{out}: name this output {out.stem}{fitting[0]}")
-            WRITERS[suffix](draft, for_file(job, made[""], suffix))
+            write_sample(draft, for_file(job, made[""], suffix), suffix)
     elif one_file:
         raise BridgecoreError(f"{out}: several samples need a folder")
     else:
@@ -183,13 +185,13 @@ def _where(collection: Collection, rows: np.ndarray) -> object:
     return collection.label(rows[0]) if collection.array is None else collection.path
 
 
-def for_file(job: Job, picture: Picture, suffix: str) -> Picture:
+def for_file(job: FileTranslation, picture: Sample, suffix: str) -> Sample:
     if suffix != ".npy":
         return picture
-    return Picture(job.model.laid_out(picture.values, job.asked.direction))
+    return Sample(job.model.laid_out(picture.values, job.asked.direction))
 
 
-def _write_arrays(job: Job, paths: list[Path], own: Outputs) -> None:
+def _write_arrays(job: FileTranslation, paths: list[Path], own: Outputs) -> None:
     """The outputs go to the first path, and their summaries to any others."""
     if paths[0].suffix.lower() != ".npy":
         raise BridgecoreError(f"{paths[0]}: a .npy input needs a .npy output")
@@ -211,7 +213,18 @@ def _write_arrays(job: Job, paths: list[Path], own: Outputs) -> None:
                 file.write(values.data)
 
 
-def _write_folder(job: Job, out: Path, shapes: str | None, own: Outputs) -> None:
+def _files_for(
+    job: FileTranslation, name: str, output: Sample, row: int, shapes: str | None
+) -> dict[str, Sample]:
+    """Views become a folder of pictures, as they are read."""
+    values, end = output.values, job.model.task.domains[job.asked.direction.end]
+    if end.modality.unordered and Png().holds(Domain.of(values)):
+        return {f"{name}/{index:02}.png": Sample(view) for index, view in enumerate(values)}
+    suffix = f".{shapes}" if shapes and values.dtype == bool else job.suffixes(values, row)[0]
+    return {name + suffix: output}
+
+
+def _write_folder(job: FileTranslation, out: Path, shapes: str | None, own: Outputs) -> None:
     source, owners = job.source, dict[str, int]()
     for row, name in enumerate(source.names):
         if (other := owners.setdefault(fold(stem(name)), row)) != row:
@@ -228,9 +241,9 @@ def _write_folder(job: Job, out: Path, shapes: str | None, own: Outputs) -> None
         for row, made in job.pictures():
             for ending, output in made.items():
                 name = stem(source.names[row]) + ending
-                for file, picture in files_for(name, output, shapes, job.is_tiff(row)).items():
+                for file, picture in _files_for(job, name, output, row, shapes).items():
                     if (out / file).resolve() in protected:
                         raise BridgecoreError(f"{out / file}: would overwrite an input")
                     (draft := folder / file).parent.mkdir(parents=True, exist_ok=True)
-                    WRITERS[draft.suffix](draft, for_file(job, picture, draft.suffix))
+                    write_sample(draft, for_file(job, picture, draft.suffix))
                     own.claim(draft, out / file)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bridgecore.bridges.noise import SampleNoise
-from bridgecore.data.domains import Direction
+from bridgecore.modalities.domains import Direction
 from bridgecore.model.translator import Translator
 from bridgecore.networks.base import Given
 from bridgecore.pixels import resize
@@ -45,14 +45,14 @@ class Frames:
         precision: torch.autocast,
     ) -> None:
         self.translator, self.inputs, self.precision = translator, inputs, precision
-        self.plan, self.direction, self.sample = translator.blueprint, direction, sample
+        self.spec, self.direction, self.sample = translator.spec, direction, sample
         self.readers = [translator.codec(side).read for side in translator.task.inputs(direction)]
         self.lossy = translator.codec(direction.end).lossy
 
     def translate(self, noise: SampleNoise) -> Tensor:
         """Scaled outputs, on the CPU if there were several tiles."""
         given_size = self.inputs[0].shape[1:3]
-        size = self.plan.task.output_size(self.direction, given_size)
+        size = self.spec.task.output_size(self.direction, given_size)
         overview = self._overview(self.inputs, noise)
         spans, output = [self._spans(axis, given_size[axis], size[axis]) for axis in (0, 1)], None
         for rows, columns in product(*spans):
@@ -100,22 +100,22 @@ class Frames:
     def _overview(self, inputs: list[np.ndarray], noise: SampleNoise) -> Tensor | None:
         """The translation of a copy that is little larger than a training window."""
         size = inputs[0].shape[1:3]
-        ratio = self.plan.overview * min(self.plan.windows[self.direction.start]) / min(size)
+        ratio = self.spec.overview * min(self.spec.windows[self.direction.start]) / min(size)
         if not 0 < ratio < 1:
             return None
         small = tuple(round(n * ratio) for n in size)
         given = (resize(read(each), small) for read, each in zip(self.readers, inputs, strict=True))
-        made = self.plan.task.output_size(self.direction, small)
+        made = self.spec.task.output_size(self.direction, small)
         return self.sample(Given(*given), noise.at((0, 0), made), made)
 
     def _spans(self, axis: int, given: int, made: int) -> list[_Span]:
         """Their weights sum to 1. Each ignores its outer edge, where the network saw padding."""
-        ours, theirs = (self.plan.task.unit(side)[axis] for side in self.direction.value)
+        ours, theirs = (self.spec.task.unit(side)[axis] for side in self.direction.value)
         tile, overlap = (LOSSY_TILE if self.lossy else TILE), OVERLAP
-        if not self.plan.network.local:
-            tile = self.plan.windows[self.direction.end][axis]
+        if not self.spec.network.local:
+            tile = self.spec.windows[self.direction.end][axis]
             overlap = tile // 4
-        if made <= tile or self.plan.whole:
+        if made <= tile or self.spec.whole:
             return [_Span(slice(given), slice(0, made), torch.ones(made))]
         grid = math.lcm(theirs, GRID)
         grid = grid if 2 * grid <= tile - overlap else theirs

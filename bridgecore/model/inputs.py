@@ -7,14 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from bridgecore.codecs.base import Codec
-from bridgecore.data.domains import Direction, Domain, check_sample_type, conform
-from bridgecore.data.intake import Channels, Intake
-from bridgecore.data.missing import as_floats
-from bridgecore.data.pictures import Size
+from bridgecore.data.preprocessing import Channels, Preprocessing
 from bridgecore.data.ranges import extremes
-from bridgecore.data.shapes import is_occupancy
 from bridgecore.errors import BridgecoreError, listed
-from bridgecore.settings import Count, Seed, Steps, build
+from bridgecore.missing import as_floats
+from bridgecore.modalities.domains import Direction, Domain, check_sample_type, conform
+from bridgecore.modalities.voxels import is_occupancy
+from bridgecore.settings import Count, Seed, Size, Steps, build
 
 #: A column is judged alone only if training had this many rows, and the input that many.
 FEWEST_SEEN, FEWEST_GIVEN = 50, 5
@@ -51,41 +50,35 @@ class Translation:
     def direction(self) -> Direction:
         return Direction.REVERSE if self.reverse else Direction.FORWARD
 
-    def intake(self, codec: Codec, guide: bool = False) -> Intake:
+    def preprocessing(self, codec: Codec, guide: bool = False) -> Preprocessing:
         """As `prepare` took this side in, unless these options say otherwise."""
         domain, half = codec.domain, None if guide or self.half == "none" else self.half
-        return Intake(
+        return Preprocessing(
             None if self.own_size else self.size or domain.square or None,
             domain.whole,
             domain.classes,
             half,
             domain.joined / 2 if domain.half and not self.half else None,
-            domain.kind == "views",
+            domain.kind,
             codec.scaling.nodata,
             self.channels or ("first" if domain.channels_first else "last"),
             domain.channels,
         )
 
 
-def as_batch(array: np.ndarray, domain: Domain, intake: Intake) -> tuple[np.ndarray, bool]:
+def as_batch(
+    array: np.ndarray, domain: Domain, preprocessing: Preprocessing
+) -> tuple[np.ndarray, bool]:
     """A caller's array, taken in; and whether it was one sample."""
-    if domain.kind == "vector":
-        alone = array.ndim == 0 or (array.ndim == 1 and domain.channels > 1)
-    elif domain.kind != "image":
-        alone = array.ndim == len(domain.shape)
-    else:  # (a, b, c) is one picture if it can have channels, and otherwise a batch of grey ones
-        axis = 0 if intake.channels == "first" else -1
-        alone = array.ndim == 2 or (
-            array.ndim == 3 and array.shape[axis] in (1, 3, domain.channels)
-        )
+    alone = domain.modality.is_single(array.shape, domain, preprocessing.channels == "first")
     batch = array[None] if alone else array
     if batch.ndim == 0 or batch.size == 0:
         raise BridgecoreError("the input is empty")
     if batch.dtype.kind not in "biuf":
         raise BridgecoreError(f"expected {domain}, but found {batch.dtype} values")
-    if domain.kind == "voxels":
+    if domain.modality.binary:
         return batch.astype(bool) if is_occupancy(batch) else batch, alone
-    return intake(intake.laid_out(batch)), alone
+    return preprocessing(preprocessing.laid_out(batch)), alone
 
 
 def checked(batch: np.ndarray, domain: Domain, side: str, whole: bool) -> np.ndarray:
@@ -95,7 +88,7 @@ def checked(batch: np.ndarray, domain: Domain, side: str, whole: bool) -> np.nda
         _check_size(batch, domain, side)
     # One type per domain, so that equal values draw equal noise.
     with np.errstate(over="ignore"):
-        batch = batch.astype(np.float64 if domain.kind == "vector" else domain.dtype, copy=False)
+        batch = batch.astype(np.float64 if domain.modality.tabular else domain.dtype, copy=False)
     if batch.dtype.kind == "f" and np.isinf(batch).any():
         raise BridgecoreError(f"the {side} holds infinity, or values beyond {batch.dtype}")
     return batch
@@ -103,16 +96,16 @@ def checked(batch: np.ndarray, domain: Domain, side: str, whole: bool) -> np.nda
 
 def _check_size(batch: np.ndarray, domain: Domain, side: str) -> None:
     """Where samples are read whole, nothing but the count of views may differ from training."""
-    check_sample_type(batch.dtype, batch.shape[1:])
-    free = int(domain.kind == "views")
+    check_sample_type(batch.dtype, batch.shape[1:], domain.kind)
+    free = int(domain.modality.unordered)
     found, wanted = batch.shape[1 + free : 1 + len(domain.size)], domain.size[free:]
     if found != wanted:
         sizes = ["×".join(map(str, size[::-1])) for size in (found, wanted)]
-        advice = "" if domain.kind == "voxels" else "; --size resizes pictures"
+        advice = "; --size resizes pictures" * domain.modality.pictorial
         raise BridgecoreError(f"the {side} is {sizes[0]}, but the model takes {sizes[1]}{advice}")
 
 
-class Screen:
+class InputCheck:
     """Compares all inputs of one side with the training data. One odd vector or faint picture may
     be real, so those are refused only if most are."""
 
@@ -133,7 +126,7 @@ class Screen:
     def verdict(self, allowed: bool) -> str | None:
         """Refuses plainly other units, unless they are `allowed`. Names what else is unlike."""
         rows, unlike, far, shrunk = map(np.concatenate, zip(*self._parts, strict=True))
-        known, vectors = self.codec.familiarity, self.codec.domain.kind == "vector"
+        known, vectors = self.codec.familiarity, self.codec.domain.modality.tabular
         low, high = known.usual.cpu().numpy()
         seen = f"training saw {np.fmin.reduce(low):.4g} to {np.fmax.reduce(high):.4g}"
         advice = "convert the units, or pass --allow-unlike"

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bridgecore import migrations
 from bridgecore.bridges.noise import SampleNoise
 from bridgecore.codecs.pretrained import Backbone, FrozenCodec
-from bridgecore.data.domains import Direction
-from bridgecore.data.intake import Intake
-from bridgecore.data.missing import is_missing
+from bridgecore.data.preprocessing import Preprocessing
 from bridgecore.data.resizing import holes
 from bridgecore.data.samples import runs
 from bridgecore.devices import has_fast_bf16, pick_device
@@ -21,10 +20,12 @@ from bridgecore.errors import BridgecoreError
 from bridgecore.estimates.pictures.ensemble import PRETRAINED
 from bridgecore.estimates.storage import pack, unpack
 from bridgecore.files import existing
+from bridgecore.missing import is_missing
+from bridgecore.modalities.domains import Direction
 from bridgecore.model.frames import TILE, Frames
-from bridgecore.model.inputs import Screen, Translation, UnlikeWarning, as_batch, checked
+from bridgecore.model.inputs import InputCheck, Translation, UnlikeWarning, as_batch, checked
 from bridgecore.model.tensors import read_tensors, write_tensors
-from bridgecore.model.translator import Blueprint, Translator
+from bridgecore.model.translator import ModelSpec, Translator
 from bridgecore.networks.base import Given
 from bridgecore.networks.dino import Dino
 from bridgecore.settings import build, describe
@@ -39,6 +40,8 @@ BATCH_ROWS = 4096
 
 
 class Model:
+    """A trained translator. `bridgecore.load` and `bridgecore.train` return one."""
+
     def __init__(
         self, translator: Translator, lineage: dict[str, Any], seen: Tensor | None = None
     ) -> None:
@@ -49,23 +52,23 @@ class Model:
         self.lineage = lineage
         #: Whether a GPU too translates in single precision, rather than in bfloat16.
         self.exact = False
-        self.task = (plan := translator.blueprint).task
+        self.task = (spec := translator.spec).task
         #: The step count of a draw, for which the caller names none.
-        self.draw_steps = len(plan.solver.times(plan.process, plan.solver.steps)) - 1
-        self.fuses = translator.blueprint.fuses
+        self.draw_steps = len(spec.solver.times(spec.process, spec.solver.steps)) - 1
+        self.aim = translator.spec.aim
         #: The step count with the least error. At t = 1, predicted noise gives no mean, and a
         #: dynamic condition shows no guide.
-        self.fewest_steps = translator.blueprint.guide.fewest_steps
-        blind = translator.blueprint.prediction.latest < 1 or self.fewest_steps > 1
+        self.fewest_steps = translator.spec.guide.fewest_steps
+        blind = translator.spec.prediction.latest < 1 or self.fewest_steps > 1
         self.mean_steps = self.draw_steps if blind and not translator.estimates else 1
-        averages = translator.blueprint.output == "mean"
+        averages = translator.spec.output == "mean"
         self.default_steps = self.mean_steps if averages else self.draw_steps
 
     def step_counts(self, wanted: Iterable[int]) -> list[int]:
         """The distinct step counts that these come to."""
-        plan = self.translator.blueprint
+        spec = self.translator.spec
         asked = (max(count, self.fewest_steps) for count in wanted)
-        return sorted({len(plan.solver.times(plan.process, count)) - 1 for count in asked})
+        return sorted({len(spec.solver.times(spec.process, count)) - 1 for count in asked})
 
     @classmethod
     def open(cls, path: Path) -> "Model":
@@ -82,7 +85,9 @@ class Model:
                 s: unpack(each, tensors) for s, each in header.get("estimates", {}).items()
             }
             tensors = {name: t for name, t in tensors.items() if not name.startswith("estimate.")}
-            translator = Translator(build(Blueprint, header["blueprint"]), None, estimates)
+            translator = Translator(
+                build(ModelSpec, migrations.model_spec(header)), None, estimates
+            )
             for prefix, backbone in _backbones(translator):
                 own = [name for name in tensors if name.startswith(prefix)]
                 if own:
@@ -99,7 +104,7 @@ class Model:
         return cls(translator.to(pick_device()).eval().requires_grad_(False), lineage, seen)
 
     def save(self, path: Path) -> None:
-        header = {"blueprint": describe(self.translator.blueprint), "lineage": self.lineage}
+        header = {"spec": describe(self.translator.spec), "lineage": self.lineage}
         tensors = self.translator.state_dict() | ({} if self.seen is None else {"seen": self.seen})
         for prefix, backbone in _backbones(self.translator):
             tensors |= backbone.network.state_dict(prefix=prefix)
@@ -114,31 +119,36 @@ class Model:
     def translate(
         self, array: np.ndarray, *, guide: np.ndarray | None = None, **options: Any
     ) -> np.ndarray:
-        """Translate a batch, or one sample. Outputs have the target's units, layout and dtype.
+        """Translate a batch, or one sample.
 
-        `options` are the command's: `steps`, `seed`, `reverse`, `samples`, `size`, `half`,
-        `channels`, `fill` and `allow_unlike`. NaN and masked values are missing ones.
+        Args:
+            array: (N, *sample) or one sample, in the units and layout of the training data. NaN
+                and masked values are missing ones.
+            guide: likewise, if the model was trained with one.
+            options: the command's `steps`, `seed`, `reverse`, `samples`, `size`, `half`,
+                `channels`, `fill` and `allow_unlike`.
 
-        With `samples=K`, each input gets K draws, on a new axis after the batch axis. Their spread
-        shows what the model is unsure of. For vectors, the output is otherwise the estimate, unless
-        `steps` is above 1.
+        Returns:
+            An output for each input, in the target's units, layout and dtype. With `samples=K`,
+            each gets K draws, on a new axis after the batch axis. For vectors, the output is
+            otherwise the estimate, unless `steps` is above 1.
         """
         asked = Translation.of(**options)
         self.check_guide(asked.direction, guide is not None)
         taken = [
-            as_batch(np.asanyarray(each), self.task.domains[side], self.intake(side, asked))
+            as_batch(np.asanyarray(each), self.task.domains[side], self.preprocessing(side, asked))
             for side, each in zip(self.task.inputs(asked.direction), (array, guide), strict=False)
         ]
         outputs = self.laid_out(self.answer([batch for batch, _ in taken], asked), asked.direction)
         return outputs[0] if taken[0][1] else outputs
 
-    def intake(self, side: str, asked: Translation) -> Intake:
-        return asked.intake(self.translator.codec(side), side == "guide")
+    def preprocessing(self, side: str, asked: Translation) -> Preprocessing:
+        return asked.preprocessing(self.translator.codec(side), side == "guide")
 
     def answer(self, inputs: list[np.ndarray], asked: Translation) -> np.ndarray:
         """`run`, for a caller: inputs are screened, and gaps stay missing."""
         for side, batch in zip(self.task.inputs(asked.direction), inputs, strict=True):
-            screen = Screen(self.translator.codec(side), f"the {side}'s sample {{}}".format)
+            screen = InputCheck(self.translator.codec(side), f"the {side}'s sample {{}}".format)
             screen.add(np.arange(len(batch)), self.checked(batch, side))
             if note := screen.verdict(asked.allow_unlike):
                 warnings.warn(note, UnlikeWarning, stacklevel=3)
@@ -173,7 +183,7 @@ class Model:
         end = self.translator.codec(direction.end).scaling
         if (
             (code := end.marker) is None
-            or self.task.kind != "image"
+            or not self.task.modality.windowed
             or not is_missing(sources).any()
         ):
             return outputs
@@ -200,7 +210,7 @@ class Model:
             raise BridgecoreError(f"this model {need}")
 
     def checked(self, batch: np.ndarray, side: str) -> np.ndarray:
-        whole = self.task.kind == "mixed" or self.translator.blueprint.whole
+        whole = not self.task.modality.windowed or self.translator.spec.whole
         return checked(batch, self.task.domains[side], side, whole)
 
     def _sample(
@@ -213,10 +223,10 @@ class Model:
         several: bool,
     ) -> np.ndarray:
         translator, start = self.translator, self.task.domains[direction.start]
-        codec, solver = translator.codec(direction.end), translator.blueprint.solver
+        codec, solver = translator.codec(direction.end), translator.spec.solver
         readers = [translator.codec(side).read for side in self.task.inputs(direction)]
         size = self.task.output_size(direction, inputs[0].shape[1 : 1 + len(start.size)])
-        if self.task.kind == "image" and np.prod(size) > MOST_OUTPUT_PIXELS:
+        if self.task.modality.windowed and np.prod(size) > MOST_OUTPUT_PIXELS:
             raise BridgecoreError(
                 f"the output would be {size[1]}×{size[0]}, above {MOST_OUTPUT_PIXELS:,} pixels"
             )
@@ -235,9 +245,9 @@ class Model:
             parts = [each[run] for each in inputs]
             # The order of views must not change the noise either.
             keys = np.ma.getdata(parts[0])
-            keys = np.sort(keys, 1) if start.kind == "views" else keys
+            keys = np.sort(keys, 1) if start.modality.unordered else keys
             noises = (SampleNoise(keys, seed, draw, device) for draw in range(draws))
-            if self.task.kind == "image":
+            if self.task.modality.windowed:
                 frames = Frames(translator, direction, sample, parts, self._precision(device))
                 for draw, noise in enumerate(noises):
                     scaled = frames.translate(noise)
@@ -249,13 +259,13 @@ class Model:
                 given = translator.guessed(direction, given)
                 for draw, noise in enumerate(noises):
                     outputs[run, draw] = codec.scaling.write(sample(given, noise, size))
-        if codec.domain.fan:
-            outputs[:, :, ~codec.domain.fan.inside(size)] = 0
+        if codec.domain.sensor:
+            outputs[:, :, ~codec.domain.sensor.inside(size)] = 0
         return outputs
 
     def _precision(self, device: torch.device) -> torch.autocast:
         """On a CPU, single precision keeps a sample's result the same in any batch."""
-        fast = device.type == "cuda" and has_fast_bf16(device) and self.task.kind != "vector"
+        fast = device.type == "cuda" and has_fast_bf16(device) and not self.task.modality.tabular
         return torch.autocast(device.type, torch.bfloat16, fast and not self.exact)
 
     @torch.no_grad()

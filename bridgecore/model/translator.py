@@ -16,19 +16,21 @@ from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver
 from bridgecore.codecs import Codecs
 from bridgecore.codecs.base import Codec
-from bridgecore.data.domains import Direction, Task
 from bridgecore.estimates.estimate import Estimate
 from bridgecore.estimates.pictures.ensemble import Ensemble
+from bridgecore.modalities.domains import Direction, Task
 from bridgecore.networks.base import Design, Given, Ports
 from bridgecore.networks.unet import UNet
 from bridgecore.pixels import resize
 
 #: Around an ensemble, a single draw takes this share of the spread. More would only add error.
 SINGLE_SPREAD = 0.1
+#: The usual aim of a model: to output the target.
+TARGET = "target"
 
 
 @dataclass(frozen=True)
-class Link:
+class BridgeSpec:
     """What the training data said about one direction."""
 
     #: Whether the anchor is a fitted affine map.
@@ -40,7 +42,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """All that is needed to build a translator again, apart from its weights."""
 
     task: Task
@@ -51,10 +53,10 @@ class Blueprint:
     codecs: Codecs
     refiner: Refiner
     guide: Guide
-    #: Whether the output is a fusion of the target and the guide, rather than the target.
-    fuses: bool
-    #: By the side that the direction ends at. A direction without a link has no bridge.
-    links: dict[str, Link]
+    #: `TARGET`, or the name of the objective that says what else the output should be.
+    aim: str
+    #: By the side that the direction ends at. A direction that is absent has no bridge.
+    bridges: dict[str, BridgeSpec]
     #: Per side, the size of the samples that training saw.
     windows: dict[str, tuple[int, ...]]
     overview: float = 0.0
@@ -69,20 +71,20 @@ class Blueprint:
 class Translator(nn.Module):
     def __init__(
         self,
-        blueprint: Blueprint,
+        spec: ModelSpec,
         codecs: dict[str, Codec] | None = None,
         estimates: dict[str, Estimate] | None = None,
     ) -> None:
         super().__init__()
-        self.blueprint, self.task = blueprint, blueprint.task
+        self.spec, self.task = spec, spec.task
         #: By the side that they end at. Such a direction's bridge draws the estimate's error.
         self.estimates = estimates or {}
-        self.codecs = nn.ModuleDict(codecs or blueprint.codecs.create(self.task, blueprint.windows))
-        self.directions = [way for way in Direction if way.end in blueprint.links]
+        self.codecs = nn.ModuleDict(codecs or spec.codecs.create(self.task, spec.windows))
+        self.directions = [way for way in Direction if way.end in spec.bridges]
         self.bridges, self.ensembles = nn.ModuleDict(), nn.ModuleDict()
         for way in self.directions:
-            if members := blueprint.links[way.end].members:
-                design = cast(UNet, blueprint.network)
+            if members := spec.bridges[way.end].members:
+                design = cast(UNet, spec.network)
                 self.ensembles[way.end] = Ensemble(design, self.task, way, members)
             self.bridges[way.end] = self._create_bridge(way)
 
@@ -180,48 +182,48 @@ class Translator(nn.Module):
         codec, size = self.codec(direction.end), tuple(given.source.shape[2:])
         latents = cross(Given(source, guide, given.mirrored))
         data = codec.decode(latents, self.task.output_size(direction, size))
-        if codec.domain.kind == "voxels":
+        if codec.domain.modality.binary:
             return torch.where(data.isnan(), data, (data > 0) * 2.0 - 1)
         return codec.clip(data)
 
     def _create_bridge(self, direction: Direction) -> Bridge:
-        plan, link = self.blueprint, self.blueprint.links[direction.end]
+        spec, own = self.spec, self.spec.bridges[direction.end]
         if estimate := self.estimates.get(direction.end):
             ports = Ports(*estimate.ports, reverse=direction is Direction.REVERSE)
             origin = Anchor(ports.given, ports.wanted, (), linear=True)  # unfitted, so it gives 0
-            network = plan.network.create(ports)
-            bridge = Bridge(plan.process, plan.prediction, network, origin, link.spread, False)
+            network = spec.network.create(ports)
+            bridge = Bridge(spec.process, spec.prediction, network, origin, own.spread, False)
             # Until a network has earned its place, latents are standard normal.
             bridge.register_buffer("trained", torch.zeros(()))
             bridge.register_buffer("correction", torch.zeros(()))
             return bridge
         start, end = self.codec(direction.start), self.codec(direction.end)
         inputs = self.task.inputs(direction)
-        if link.members:  # it draws what to add to the estimate
+        if own.members:  # it draws what to add to the estimate
             wanted, size = end.space
             given = wanted + sum(self.task.domains[side].channels for side in inputs)
-            network = plan.network.create(Ports(given, wanted, size, size))
+            network = spec.network.create(Ports(given, wanted, size, size))
             origin = Anchor(given, wanted, (Fraction(1),) * 2, linear=True)
-            return Bridge(plan.process, plan.prediction, network, origin, link.spread, False)
-        given = sum(self.codec(side).space.channels for side in inputs[: 1 + plan.guide.encoded])
-        hinted = "guide" in inputs and plan.guide.hinted
+            return Bridge(spec.process, spec.prediction, network, origin, own.spread, False)
+        given = sum(self.codec(side).space.channels for side in inputs[: 1 + spec.guide.encoded])
+        hinted = "guide" in inputs and spec.guide.hinted
         reverse, other = direction is Direction.REVERSE, direction.opposite
         ports = Ports(
             *(given, end.space.channels, start.space.size, end.space.size, hinted),
-            outputs=plan.prediction.outputs,
+            outputs=spec.prediction.outputs,
             reverse=reverse,
-            fans=(start.domain.fan, end.domain.fan),
+            sensors=(start.domain.sensor, end.domain.sensor),
             sibling=self.bridge(other).network if other.end in self.bridges else None,
         )
         return Bridge(
-            plan.process,
-            plan.prediction.facing(reverse),
-            plan.network.create(ports),
-            latent_anchor(start, end, link.linear),
-            link.spread,
+            spec.process,
+            spec.prediction.facing(reverse),
+            spec.network.create(ports),
+            latent_anchor(start, end, own.linear),
+            own.spread,
             end.bounded,
-            plan.refiner.create(len(end.space.size), end.space.channels),
-            plan.guide,
+            spec.refiner.create(len(end.space.size), end.space.channels),
+            spec.guide,
         )
 
 

@@ -2,9 +2,7 @@
 
 from bridgecore.networks.attention import Attention
 from bridgecore.networks.dtdit import DTDiT
-from bridgecore.networks.dual import Dual
 from bridgecore.networks.mlp import MLP
-from bridgecore.networks.shared import Shared
 from bridgecore.networks.unet import UNet
 
-__all__ = ["MLP", "Attention", "DTDiT", "Dual", "Shared", "UNet"]
+__all__ = ["MLP", "Attention", "DTDiT", "UNet"]

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from bridgecore.data.fan import Fan
 from bridgecore.errors import BridgecoreError
+from bridgecore.modalities.domains import Task
+from bridgecore.modalities.sensors import Sensor
 from bridgecore.settings import Choice
 
 Layer = TypeVar("Layer", bound=nn.Module)
@@ -44,29 +45,34 @@ class Ports(NamedTuple):
     #: How many values the prediction needs for each of the target's.
     outputs: int = 1
     reverse: bool = False
-    #: The geometry of the source and of the target, where they are sonar pictures.
-    fans: tuple[Fan | None, Fan | None] = (None, None)
+    #: Those of the source and of the target.
+    sensors: tuple[Sensor | None, Sensor | None] = (None, None)
     #: The other direction's network, if it is built already.
     sibling: "Network | None" = None
 
 
 class Network(nn.Module):
+    """A denoiser. A subclass gives `encode` and `forward`, and calls its last layer `head`."""
+
     @property
     def last_weight(self) -> Tensor:
         """The weight of the layer that writes the output."""
         return cast(nn.Linear, self.head).weight
 
     def encode(self, given: Given, size: tuple[int, ...]) -> Any:
-        """Features of the source, for states of this height and width."""
+        """Anything that `forward` needs of the inputs. `size` is the states', without channels."""
         raise NotImplementedError
 
     def forward(self, state: Tensor, clock: Tensor, features: Any) -> Tensor:
-        """An output shaped like the state. `clock` has one entry, or one per sample."""
+        """An output shaped like the state, (B, `ports.wanted`, *size).
+
+        `clock` is the time, within about [0, 1], as (1,) or (B,). `features` are `encode`'s.
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Design(Choice):
+class Design(Choice, module="networks"):
     """A network's settings."""
 
     #: How many axes its inputs may have, beside the batch and the channels.
@@ -75,10 +81,16 @@ class Design(Choice):
     local: ClassVar[bool] = True
     #: Whether both directions train one set of weights.
     joint: ClassVar[bool] = False
+    #: Whether it heeds `Ports.outputs`.
+    several_outputs: ClassVar[bool] = False
     #: Whether the network reads the source as well as the state. BBDM's does not.
     conditional: bool = True
 
+    def check(self, task: Task, crop: int | None) -> None:
+        """Raise `BridgecoreError` if it cannot train on this task, in windows of this size."""
+
     def create(self, ports: Ports) -> Network:
+        """An untrained network, for one direction."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""Layers that work alike on pictures and on volumes."""
+"""Layers that work alike on one, two and three axes."""
 
 import math
 from typing import TypeVar
@@ -14,7 +14,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def convolution(axes: int, given: int, wanted: int, reach: int = 1, stride: int = 1) -> nn.Module:
     """It divides the size by `stride`. Channels lie last in memory, which is the fast layout."""
-    kind = nn.Conv2d if axes == 2 else _Conv3d
+    kind = {1: nn.Conv1d, 2: nn.Conv2d, 3: _Conv3d}[axes]
     return channels_last(kind(given, wanted, reach, stride, (reach - stride) // 2), axes)
 
 
@@ -29,6 +29,8 @@ class _Conv3d(nn.Conv3d):
 
 
 def channels_last(module: Module, axes: int) -> Module:
+    if axes == 1:
+        return module
     return module.to(memory_format=torch.channels_last if axes == 2 else torch.channels_last_3d)
 
 
@@ -43,6 +45,8 @@ def fold(batch: Tensor, patch: int) -> Tensor:
         return batch
     if batch.ndim == 4:
         return F.pixel_unshuffle(batch.contiguous(memory_format=torch.channels_last), patch)
+    if batch.ndim == 3:
+        return batch.unflatten(2, (-1, patch)).mT.flatten(1, 2)
     x, y, z = (n // patch for n in batch.shape[2:])
     blocks = batch.reshape(len(batch), -1, x, patch, y, patch, z, patch)
     return blocks.permute(0, 2, 4, 6, 3, 5, 7, 1).flatten(4).movedim(-1, 1)
@@ -54,6 +58,8 @@ def unfold(batch: Tensor, patch: int) -> Tensor:
         return batch
     if batch.ndim == 4:
         return F.pixel_shuffle(batch, patch)
+    if batch.ndim == 3:
+        return batch.unflatten(1, (-1, patch)).mT.flatten(2)
     blocks = batch.movedim(1, -1).unflatten(-1, (patch, patch, patch, -1))
     size = [n * patch for n in batch.shape[2:]]
     return blocks.permute(0, 1, 4, 2, 5, 3, 6, 7).reshape(len(batch), *size, -1).movedim(-1, 1)
@@ -82,7 +88,7 @@ class Block(nn.Module):
         self.first = convolution(axes, width, width, 3)
         self.modulation = zeroed(nn.Linear(time_width, 2 * width)) if time_width else None
         # In a volume, a second wide kernel costs more than it brings.
-        self.second = zeroed(convolution(axes, width, width, 3 if axes == 2 else 1))
+        self.second = zeroed(convolution(axes, width, width, 3 if axes < 3 else 1))
 
     def forward(self, hidden: Tensor, time: Tensor | None = None) -> Tensor:
         branch = self.first(normalise(hidden))

@@ -36,7 +36,8 @@ TIME_WIDTH = 64
 
 @dataclass(frozen=True)
 class UNet(Design, name="unet"):
-    axes: ClassVar[tuple[int, ...]] = (2, 3)
+    axes: ClassVar[tuple[int, ...]] = (1, 2, 3)
+    several_outputs: ClassVar[bool] = True
     patch: Count = 4
     width: Count = 64
     #: Each level's width, as a multiple of `width`. Levels finer than 4×4 cells are left out.
@@ -70,7 +71,7 @@ class UNetwork(Network):
         axes = len(ports.wanted_size)
         folded, top = ports.given * self.source_patch**axes, widths[0]
         self.width = top
-        reach = 3 if folded <= top and axes == 2 else 1
+        reach = 3 if folded <= top and axes < 3 else 1
         self.source = convolution(axes, folded, top, reach) if design.conditional else None
         self.state = convolution(axes, ports.wanted * (1 + ports.hinted) * self.patch**axes, top)
         self.time = TimeEmbedding(TIME_WIDTH)

@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.estimates.fitting import Estimation
-from bridgecore.networks import UNet
-from bridgecore.objectives.realism import NoRealism
+from bridgecore.losses.realism import NoRealism
+from bridgecore.modalities.domains import SIDES
+from bridgecore.networks.unet import UNet
+from bridgecore.plugins import load_plugins
 from bridgecore.recipes.auto import auto
 from bridgecore.recipes.bbdm import bbdm
 from bridgecore.recipes.customising import customised
-from bridgecore.recipes.darb import bdbm, bibbdm, darb
-from bridgecore.recipes.dcdb import dcdb
 from bridgecore.recipes.ddbm import ddbm
 from bridgecore.recipes.diwa import diwa
 from bridgecore.recipes.edm import edm, edm_2d
@@ -31,8 +30,8 @@ from bridgecore.training.runs import Request
 
 class Method(NamedTuple):
     recipe: Callable[[Supervision], Recipe]
-    #: The kinds of task that it fits.
-    takes: tuple[str, ...] = ("vector", "image", "mixed")
+    #: The modalities of task that it fits. None stands for all.
+    takes: tuple[str, ...] | None = None
     #: The estimate that it starts from, where the data allows one.
     estimate: Estimation | None = None
 
@@ -44,10 +43,6 @@ METHODS = {
     "regression": Method(regression),
     "sdb": Method(sdb),
     "lddbm": Method(lddbm, _GRIDS),
-    "dcdb": Method(dcdb, ("image",)),
-    "darb": Method(darb, ("image",)),
-    "bibbdm": Method(bibbdm, ("image",)),
-    "bdbm": Method(bdbm, ("image",)),
     "ddbm": Method(ddbm, _ALIKE),
     "bbdm": Method(bbdm, _ALIKE),
     "goub": Method(goub, _ALIKE),
@@ -58,16 +53,22 @@ METHODS = {
 }
 
 
+def methods() -> dict[str, Method]:
+    """`METHODS`, once tasks and plugins have added theirs."""
+    load_plugins("methods")
+    return METHODS
+
+
 class NeedsPairsError(BridgecoreError):
     """A pairs-only method met data without pairs."""
 
 
 def resolve(request: Request, data: Supervision) -> Recipe:
     """The recipe for a request, with its overrides, checked against the data."""
-    if request.method not in METHODS:
+    if request.method not in methods():
         raise unknown("method", request.method, METHODS)
     method = METHODS[request.method]
-    if data.task.kind not in method.takes:
+    if not data.task.modality.is_among(method.takes):
         source, target = (data.task.domains[side] for side in SIDES)
         raise BridgecoreError(
             f"method '{request.method}' does not translate {source} to {target}; use --method auto"
@@ -75,18 +76,18 @@ def resolve(request: Request, data: Supervision) -> Recipe:
     base, overrides = method.recipe(data), request.overrides
     if method.estimate and allows_estimate(base, overrides, data):
         base = from_estimate(base, method.estimate, data)
-    elif method.estimate and data.task.kind == "vector":  # one sweep may cover ρ = 0 too
+    elif method.estimate and data.task.modality.tabular:  # one sweep may cover ρ = 0 too
         overrides = {key: v for key, v in overrides.items() if not key.startswith("estimate.")}
     if method.estimate and allows_ensemble(overrides, data):
         base = from_ensemble(base, request.budget, data)
-    elif method.estimate and data.task.kind == "image":
+    elif method.estimate and data.task.modality.windowed:
         overrides = {key: v for key, v in overrides.items() if not key.startswith("ensemble.")}
     recipe = customised(base, overrides, data)
     check_estimate(recipe)
     check_ensemble(recipe, bool(base.ensemble))
     for term in recipe.active_terms.values():
         term.coupling.check(data.task)
-        pictures = term.objective.drafts and data.task.kind == "image"
+        pictures = term.objective.drafts and data.task.modality.windowed
         if not (pictures or isinstance(term.realism, NoRealism)):
             raise BridgecoreError("realism needs pictures on both sides, and a denoising objective")
     guided = "guide" in data.task.domains
@@ -111,13 +112,14 @@ def resolve(request: Request, data: Supervision) -> Recipe:
 
 
 def _check_guide(recipe: Recipe, method: str, guided: bool) -> None:
-    if not guided and (recipe.fuses or recipe.guide.hinted):
+    objectives = [term.objective for term in recipe.active_terms.values()]
+    if not guided and (recipe.guide.hinted or any(each.needs_guide for each in objectives)):
         raise BridgecoreError(
             f"method '{method}' needs a guide; prepare with --guide, or use --method auto"
         )
     if recipe.guide.hinted and not isinstance(recipe.network, UNet):
         raise BridgecoreError(f"guide '{recipe.guide.name}' needs the network 'unet' or 'dual'")
-    if recipe.fuses and not (recipe.directions == "forward" and recipe.codecs.plain):
-        raise BridgecoreError("a fusion runs on pixels, in the forward direction only")
+    for objective in objectives:
+        objective.check(recipe)
     if recipe.directions != "both" and not recipe.pairs_only:
         raise BridgecoreError(f"method '{method}' needs both directions for its unpaired data")

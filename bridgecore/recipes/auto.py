@@ -2,18 +2,13 @@
 
 from dataclasses import replace
 
-from bridgecore.data.domains import Direction
+from bridgecore.couplings.teachers.assignment import Assignment, ModelAssignment
+from bridgecore.couplings.teachers.base import BackTranslation, Resampling, Teacher
+from bridgecore.couplings.teachers.patches import PatchMatching
+from bridgecore.couplings.teachers.restyling import Restyling
+from bridgecore.couplings.trusted import Trusted
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import (
-    Assignment,
-    BackTranslation,
-    ModelAssignment,
-    PatchMatching,
-    Rendering,
-    Resampling,
-    Restyling,
-    Trusted,
-)
+from bridgecore.modalities.domains import Direction
 from bridgecore.recipes.paired import paired
 from bridgecore.training.recipe import Recipe
 
@@ -23,13 +18,16 @@ def auto(data: Supervision) -> Recipe:
     # No teacher can invent a guide.
     if "guide" in data.task.domains or not any(map(len, data.train.unpaired.values())):
         return recipe
-    if data.task.kind == "image":
+    if data.task.modality.windowed:
         # Restyling keeps no tone, so it is for sides whose tones are known to be unrelated.
-        unlike = [Restyling()] if data.task.sonar else [Resampling(), PatchMatching()]
+        unlike = [Restyling()] if data.task.sensors else [Resampling(), PatchMatching()]
         coupling = Trusted((*unlike, BackTranslation(steps=2)))
-    elif data.task.kind == "mixed":
-        renders = any(Rendering().serves(data.task, way) for way in Direction)
-        coupling = Trusted((*[Rendering()] * renders, BackTranslation(steps=1)))
+    elif not data.task.modality.tabular:
+        specialists = (each() for each in Teacher.entries().values() if each.specialist)
+        serving = [
+            each for each in specialists if any(each.serves(data.task, w) for w in Direction)
+        ]
+        coupling = Trusted((*serving, BackTranslation(steps=1)))
     elif len(data.validation.pairs):
         coupling = Trusted((BackTranslation(), Assignment(), ModelAssignment()), pause=200)
     else:  # nothing could tell whether the model knows better than the assignment that taught it

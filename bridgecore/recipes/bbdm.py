@@ -6,22 +6,13 @@ from bridgecore.bridges.predictions import Displacement
 from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.data.supervision import Supervision
-from bridgecore.networks import UNet
-from bridgecore.objectives import Denoising
-from bridgecore.objectives.realism import NoRealism
+from bridgecore.losses.denoising import Denoising
 from bridgecore.optimiser import Optimisation
-from bridgecore.recipes.darb import in_latents, trunk
 from bridgecore.recipes.sizing import size_for
 from bridgecore.training.recipe import Recipe
 
 
 def bbdm(data: Supervision) -> Recipe:
-    """On sonar, it has `darb`'s autoencoders and sizes. Elsewhere it runs on the data itself."""
-    if data.task.sonar:
-        like = trunk(data)
-        network = UNet(False, like.patch, like.width, like.multipliers, like.depth)
-        recipe = in_latents(data, network, Denoising(norm="l1"), NoRealism())
-        return replace(recipe, solver=Posterior(steps=200))
     size, domains = size_for(data.task), data.task.domains
     # BBDM's network sees only the state. That fails where the state cannot hold the source.
     lossy = "guide" in domains or domains["source"].channels != domains["target"].channels

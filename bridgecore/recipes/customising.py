@@ -3,15 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from bridgecore.data.domains import MOST_UNREGISTERED, SIDES
+from bridgecore.couplings.base import Independent, Pairs
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
-from bridgecore.networks import Shared, UNet
-from bridgecore.objectives import Independent, Pairs, Reconstruction, Term
-from bridgecore.objectives.feed import plan_windows
+from bridgecore.losses.latent import Reconstruction
+from bridgecore.modalities.domains import MOST_UNREGISTERED, SIDES
+from bridgecore.networks.unet import UNet
 from bridgecore.recipes.sizing import size_for
 from bridgecore.settings import override
 from bridgecore.training.recipe import PRETRAINING, Recipe
+from bridgecore.training.terms import Term
 
 #: The share of the budget that trains codecs first, for a method that would not train them.
 PRETRAINING_SHARE = 0.4
@@ -39,18 +40,18 @@ def customised(base: Recipe, overrides: dict[str, Any], data: Supervision) -> Re
                 base, terms=base.terms | {"codecs": first}, pretraining=PRETRAINING_SHARE
             )
     recipe = replace(override(base, changes), codecs=codecs)
-    spaces = codecs.spaces(data.task, plan_windows(data.task, recipe.crop))
+    spaces = codecs.spaces(data.task, data.task.windows(recipe.crop))
     if (axes := len(spaces["target"].size)) not in recipe.network.axes:
-        kind = {0: "vectors", 2: "pictures", 3: "volumes"}[axes]
+        kind = {0: "vectors", 1: "sequences", 2: "pictures", 3: "volumes"}[axes]
         raise BridgecoreError(f"network '{recipe.network.name}' does not take {kind}")
-    if recipe.overview and (recipe.overview < 1 or data.task.kind != "image" or codecs.frozen):
+    if recipe.overview and (
+        recipe.overview < 1 or not data.task.modality.windowed or codecs.frozen
+    ):
         raise BridgecoreError("overview must be 0, or at least 1 on pictures with no frozen codec")
-    if recipe.prediction.outputs > 1 and type(recipe.network) not in (UNet, Shared):
+    if recipe.prediction.outputs > 1 and not recipe.network.several_outputs:
         raise BridgecoreError(f"prediction '{recipe.prediction.name}' needs a U-Net")
-    routed = isinstance(recipe.network, Shared) and recipe.network.pathways and data.task.sonar
-    if routed and recipe.crop:
-        raise BridgecoreError("pathways need whole pictures; set crop=null, or pathways=false")
-    if recipe.crop is None and data.task.kind == "image":
+    recipe.network.check(data.task, recipe.crop)
+    if recipe.crop is None and data.task.modality.windowed:
         _check_whole(data)
     if not recipe.phases:
         raise BridgecoreError("phases must name at least one phase")

@@ -4,7 +4,7 @@ from bridgecore.bridges.predictions import Karras
 from bridgecore.bridges.processes import VariancePreserving
 from bridgecore.bridges.solvers import HybridHeun
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import Denoising
+from bridgecore.losses.denoising import Denoising
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import size_for
 from bridgecore.training.recipe import Recipe
@@ -15,7 +15,7 @@ def ddbm(data: Supervision) -> Recipe:
     return Recipe(
         process=VariancePreserving(),
         # Vectors are standardised; the paper's 0.5 is for pictures in [−1, 1].
-        prediction=Karras(deviation=0.5 if data.task.kind == "image" else 1.0),
+        prediction=Karras(deviation=0.5 if data.task.modality.windowed else 1.0),
         network=size.network,
         solver=HybridHeun(steps=40, churn=0.33),
         terms=size.on_pairs(Denoising()),

@@ -8,7 +8,7 @@ from bridgecore.bridges.processes import ResidualDiffusion
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.codecs import Codecs, Wavelet
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import Denoising
+from bridgecore.losses.denoising import Denoising
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import REVERSE, on_gpu, size_for
 from bridgecore.training.recipe import Recipe

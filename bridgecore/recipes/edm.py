@@ -7,9 +7,10 @@ from bridgecore.bridges.predictions import Karras
 from bridgecore.bridges.processes import Diffusion
 from bridgecore.bridges.solvers import HybridHeun
 from bridgecore.codecs import Codecs, Slices
-from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import Denoising, Predictive
+from bridgecore.losses.denoising import Denoising
+from bridgecore.losses.latent import Predictive
+from bridgecore.modalities.domains import SIDES
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import Sizing, size_for
 from bridgecore.training.recipe import Recipe
@@ -27,7 +28,7 @@ def edm(data: Supervision) -> Recipe:
 def edm_2d(data: Supervision) -> Recipe:
     """A 2D U-Net on voxels too, with their slices as channels."""
     usual, domains = size_for(data.task).codecs, data.task.domains
-    codecs = (Slices() if domains[side].kind == "voxels" else usual.of(side) for side in SIDES)
+    codecs = (Slices() if domains[side].modality.binary else usual.of(side) for side in SIDES)
     return _edm(data, size_for(data.task, Codecs(*codecs)))
 
 
@@ -36,11 +37,11 @@ def _edm(data: Supervision, size: Sizing) -> Recipe:
     times = (LOG_SIGMA[0] - math.log(process.noise), LOG_SIGMA[1])
     return Recipe(
         process=process,
-        prediction=Karras(deviation=0.5 if data.task.kind == "image" else 1.0),
+        prediction=Karras(deviation=0.5 if data.task.modality.windowed else 1.0),
         network=size.network,
         solver=HybridHeun(steps=18, churn=0.0),
         terms=size.on_pairs(replace(objective, log_normal=times)),
-        optimiser=Optimisation(lr=3e-3, muon=data.task.kind != "vector"),
+        optimiser=Optimisation(lr=3e-3, muon=not data.task.modality.tabular),
         codecs=size.codecs,
         crop=size.crop,
     )

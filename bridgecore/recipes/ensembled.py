@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 
 from bridgecore.bridges.solvers import Leap
-from bridgecore.data.domains import Direction
+from bridgecore.couplings.ensemble import Estimated, Mixture
 from bridgecore.data.registration import are_foreign, edge_agreement, keeps_colours, sideways_share
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
-from bridgecore.networks import UNet
-from bridgecore.objectives import Term
-from bridgecore.objectives.lessons import Estimated, Lessons, Regression
-from bridgecore.objectives.sharpness import Sharpness
+from bridgecore.losses.regression import Regression
+from bridgecore.losses.sharpness import Sharpness
+from bridgecore.modalities.domains import Direction
+from bridgecore.networks.unet import UNet
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import on_gpu
 from bridgecore.scenes import SURVEY_SIDE
+from bridgecore.training.ensemble.stages import Ensembling
 from bridgecore.training.loop import Budget
 from bridgecore.training.recipe import Recipe
-from bridgecore.training.stages import Ensembling
+from bridgecore.training.terms import Term
 
 FEWEST_PAIRS, MOST_CHANNELS = 2, 16
 #: The least `edge_agreement` of registered pairs.
@@ -51,9 +52,14 @@ _FOLLOWED = (
 
 
 def allows_ensemble(overrides: dict[str, Any], data: Supervision) -> bool:
-    """Sonar's speckle and freshly drawn haze need the plain bridge."""
+    """A sensor's speckle and simulated sources need the plain bridge."""
     task = data.task
-    if task.kind != "image" or task.sonar or data.haze or len(data.revealed.pairs) < FEWEST_PAIRS:
+    if (
+        not task.modality.windowed
+        or task.sensors
+        or data.simulation
+        or len(data.revealed.pairs) < FEWEST_PAIRS
+    ):
         return False
     if max(domain.channels for domain in task.domains.values()) > MOST_CHANNELS:
         return False
@@ -112,7 +118,7 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
         network=network,
         solver=Leap(),
         terms={
-            "pairs": Term(Regression(), Lessons(shuffled=shuffled), batch),
+            "pairs": Term(Regression(), Mixture(shuffled=shuffled), batch),
             "draws": Term(Sharpness(), Estimated(), max(4, batch // 3)),
         },
         optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05, warmup=20),
@@ -125,7 +131,7 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
 
 def check_ensemble(recipe: Recipe, allowed: bool) -> None:
     """Its parts work only together, and only as `from_ensemble` sets them."""
-    own = {"pairs": (Regression, Lessons), "draws": (Sharpness, Estimated)}
+    own = {"pairs": (Regression, Mixture), "draws": (Sharpness, Estimated)}
     found = {name: (type(t.objective), type(t.coupling)) for name, t in recipe.active_terms.items()}
     parts = {part for each in own.values() for part in each}
     stray = recipe.ensemble or any(parts & set(each) for each in found.values())

@@ -7,22 +7,24 @@ from typing import Any
 from bridgecore.bridges.predictions import Residual
 from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Angular
+from bridgecore.couplings.errors import HeldOutErrors
 from bridgecore.data.supervision import Supervision
 from bridgecore.errors import BridgecoreError
 from bridgecore.estimates.fitting import FEWEST_PAIRS, Estimation
-from bridgecore.networks import MLP
-from bridgecore.objectives import Denoising, HeldOutErrors, Term
+from bridgecore.losses.denoising import Denoising
+from bridgecore.networks.mlp import MLP
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.customising import customised
 from bridgecore.recipes.sizing import on_gpu
 from bridgecore.training.recipe import Recipe
+from bridgecore.training.terms import Term
 
 PATIENCE = 600
 
 
 def allows_estimate(base: Recipe, overrides: dict[str, Any], data: Supervision) -> bool:
     """Not if the user asks for a start, a coupling or an objective that takes its place."""
-    if data.task.kind != "vector" or len(data.revealed.pairs) < FEWEST_PAIRS:
+    if not data.task.modality.tabular or len(data.revealed.pairs) < FEWEST_PAIRS:
         return False
     keys = [key.split(".") for key in overrides]
     if any(key[0] in ("anchor", "terms") and key[2:3] in ([], ["coupling"]) for key in keys):

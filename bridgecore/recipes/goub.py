@@ -4,7 +4,7 @@ from bridgecore.bridges.predictions import Noise
 from bridgecore.bridges.processes import OrnsteinUhlenbeck
 from bridgecore.bridges.solvers import EulerMaruyama
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import ReverseMean
+from bridgecore.losses.denoising import ReverseMean
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import size_for
 from bridgecore.training.recipe import Recipe

@@ -3,11 +3,14 @@
 from bridgecore.bridges.predictions import Karras
 from bridgecore.bridges.processes import VarianceExploding
 from bridgecore.bridges.solvers import HybridHeun
+from bridgecore.couplings.base import Pairs
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import Denoising, Pairs, Predictive, Term
+from bridgecore.losses.denoising import Denoising
+from bridgecore.losses.latent import Predictive
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import size_for_lddbm
 from bridgecore.training.recipe import Recipe
+from bridgecore.training.terms import Term
 
 
 def lddbm(data: Supervision) -> Recipe:

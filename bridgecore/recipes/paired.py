@@ -6,9 +6,11 @@ from bridgecore.bridges.predictions import Residual
 from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
 from bridgecore.data.supervision import Supervision
-from bridgecore.objectives import Denoising, Predictive
+from bridgecore.losses.denoising import Denoising
+from bridgecore.losses.latent import Predictive
+from bridgecore.modalities.vectors import WIDEST_MLP
 from bridgecore.optimiser import Optimisation
-from bridgecore.recipes.sizing import WIDEST_MLP, size_for
+from bridgecore.recipes.sizing import size_for
 from bridgecore.training.recipe import Recipe
 
 #: The noise must hide structure that is spread over many values, so it grows with their number.
@@ -29,14 +31,14 @@ def paired(data: Supervision, at_source: float | None = None) -> Recipe:
         crop=size.crop,
         codecs=size.codecs,
     )
-    if data.task.kind == "vector":
+    if data.task.modality.tabular:
         return replace(vectors, output="mean", pacing=False, patience=PATIENCE)
     objective, origin = (
-        Denoising("hinge" if data.task.kind == "mixed" else "l2", at_source=at_source or 0.5),
+        Denoising("hinge" if data.task.mixed else "l2", at_source=at_source or 0.5),
         None,
     )
     if size.codecs.learnt:
-        origin = -1.0 if data.task.domains["target"].kind == "voxels" else 0.0  # empty space
+        origin = -1.0 if data.task.domains["target"].modality.binary else 0.0  # empty space
         objective = Predictive(
             norm="hinge", at_source=objective.at_source, predictive=10, fewer_views=0.15
         )
@@ -47,5 +49,5 @@ def paired(data: Supervision, at_source: float | None = None) -> Recipe:
         solver=Posterior(steps=4, temperature=0.8),
         terms=size.on_pairs(objective),
         optimiser=Optimisation(lr=5e-3, muon=True, weight_decay=0.05),
-        speckle=data.task.sonar,
+        speckle=bool(data.task.sensors),
     )

@@ -8,28 +8,24 @@ from dataclasses import replace
 from bridgecore.bridges.predictions import Displacement
 from bridgecore.bridges.processes import Brownian
 from bridgecore.bridges.solvers import Posterior
+from bridgecore.couplings.base import Independent, Pairs
+from bridgecore.couplings.winners import WinnerTakesAll
 from bridgecore.data.supervision import Supervision
-from bridgecore.networks import Attention
-from bridgecore.objectives import (
-    Cycle,
-    Denoising,
-    Independent,
-    Pairs,
-    Predictive,
-    Reconstruction,
-    Term,
-    WinnerTakesAll,
-)
+from bridgecore.losses.cycles import Cycle
+from bridgecore.losses.denoising import Denoising
+from bridgecore.losses.latent import Predictive, Reconstruction
+from bridgecore.networks.attention import Attention
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import size_for, size_for_lddbm
 from bridgecore.training.recipe import Recipe
+from bridgecore.training.terms import Term
 
 STEPS = 4
 
 
 def sdb(data: Supervision) -> Recipe:
     """In latent space with LDDBM's parts, as in the paper; vectors need none."""
-    size, vectors = size_for(data.task), data.task.kind == "vector"
+    size, vectors = size_for(data.task), data.task.modality.tabular
     batch, width = size.batch // 4, 32 if data.task.domains["target"].channels <= 8 else 64
     direct = Recipe(
         process=Brownian(noise=1.0),

@@ -6,15 +6,15 @@ from operator import itemgetter
 
 from bridgecore.codecs import Autoencoder, Blocks, Codecs, Lift, MultiView, VoxelAutoencoder
 from bridgecore.codecs.base import CodecDesign
-from bridgecore.data.domains import SIDES, Task
+from bridgecore.couplings.base import Pairs
 from bridgecore.devices import pick_device
-from bridgecore.networks import MLP, DTDiT, UNet
+from bridgecore.losses.base import Objective
+from bridgecore.modalities.domains import SIDES, Task
 from bridgecore.networks.base import Design
-from bridgecore.objectives import Pairs, Term
-from bridgecore.objectives.feed import plan_windows
-from bridgecore.objectives.terms import Objective
+from bridgecore.networks.dtdit import DTDiT
+from bridgecore.settings import build, describe
+from bridgecore.training.terms import Term
 
-WIDEST_MLP = 1024
 #: Between kinds of data, the way back gets this share of a batch. It is mostly a means to an end.
 REVERSE = 0.25
 
@@ -36,59 +36,52 @@ def on_gpu() -> bool:
 
 
 def size_for(task: Task, codecs: Codecs | None = None) -> Sizing:
-    """With the lossless codecs that suit the task, unless others are given."""
-    gpu, codecs = on_gpu(), codecs or _codecs_for(task)
+    """What the task's modality asks for, with lossless codecs unless others are given."""
+    gpu, codecs, modality = on_gpu(), codecs or _codecs_for(task), task.modality
     crop = 256 if gpu else 128
-    spaces = itemgetter(*SIDES)(codecs.spaces(task, plan_windows(task, crop)))
-    channels = max(space.channels for space in spaces)
-    if task.kind == "vector":
-        width = 128 if channels <= 8 else min(max(384, 2 * channels), WIDEST_MLP)
-        return Sizing(MLP(width=width), 2048 if gpu else 512, crop, codecs)
-    side, axes = max(max(space.size) for space in spaces), len(spaces[0].size)
-    width = max(128 if gpu else 64, 2 * channels if codecs.plain else min(channels, 256))
-    # The largest block that leaves a picture 16 cells across, or a volume 8, and fits in the
-    # first level.
-    cells = 16 if axes == 2 else 8
-    patch = next((p for p in (4, 2) if side >= cells * p and channels * p**axes <= width), 1)
-    network = UNet(patch=patch, width=width if axes == 2 else 48)
-    if gpu:
-        network = UNet(patch=patch, width=width, multipliers=(1, 2, 2, 3), depth=2)
-    if task.kind == "mixed":
-        return Sizing(network, 128 if gpu else 16, crop, codecs, REVERSE)
-    return Sizing(network, 32 if gpu else 12, crop, codecs)
+    spaces = itemgetter(*SIDES)(codecs.spaces(task, task.windows(crop)))
+    channels, size = max(s.channels for s in spaces), max((s.size for s in spaces), key=_longest)
+    network = build(
+        Design, describe(modality.network(channels, size, codecs.plain, gpu)), "network"
+    )
+    return Sizing(network, modality.batch(gpu), crop, codecs, REVERSE if task.mixed else 1.0)
+
+
+def _longest(size: tuple[int, ...]) -> int:
+    return max(size, default=1)
 
 
 def _codecs_for(task: Task) -> Codecs:
-    """Sides of one kind need no latents. Otherwise a grid keeps all its detail, in blocks, and the
-    other side is lifted to its shape."""
-    if task.kind != "mixed":
+    """Sides of one modality need no latents. Otherwise the grid with the most axes keeps all its
+    detail, in blocks, and the other side is lifted to its shape."""
+    if not task.mixed:
         return Codecs()
-    source, target = (task.domains[side] for side in SIDES)
-    if grids := [domain for domain in (source, target) if domain.kind == "voxels"]:
-        kind, cells = "voxels", min(math.ceil(max(grid.size[0] for grid in grids) / 4), 16)
-    else:
-        longest = max(max(d.size) if d.kind == "image" else 1 for d in (source, target))
-        kind, cells = "image", min(math.ceil(longest / 4), 32)
-    return Codecs(*(Blocks(cells) if d.kind == kind else Lift() for d in (source, target)))
+    domains = [task.domains[side] for side in SIDES]
+    grids = [each for each in domains if each.modality.cells(each)]
+    grids = [each for each in grids if len(each.size) == max(len(g.size) for g in grids)]
+    cells = max((each.modality.cells(each) for each in grids), default=0)
+    return Codecs(*(Blocks(cells) if each in grids else Lift() for each in domains))
 
 
 def size_for_lddbm(task: Task) -> Sizing:
     """LDDBM's parts, with 64 tokens. The `paper` profiles set its published sizes."""
     gpu, usual = on_gpu(), size_for(task)
-    side = max(max(window, default=1) for window in plan_windows(task, usual.crop).values())
+    side = max(_longest(window) for window in task.windows(usual.crop).values())
     # Each level of the autoencoder halves the picture, down to 8×8.
     halvings = max(1, math.ceil(math.log2(side / 8)))
     patch = 2 ** min(2, halvings - 1)
     levels = (1, 1.5, 2, 2, 2)[: halvings + 1 - min(2, halvings - 1)]
     learnt: dict[str, CodecDesign] = {
-        "image": Autoencoder(64 if gpu else 32, patch, 96 if gpu else 32, levels),
-        "voxels": VoxelAutoencoder(64) if gpu else VoxelAutoencoder(16, light=True),
-        "views": MultiView(32 if gpu else 8),
-        "vector": Lift(),
+        "autoencoder": Autoencoder(64 if gpu else 32, patch, 96 if gpu else 32, levels),
+        "voxel": VoxelAutoencoder(64) if gpu else VoxelAutoencoder(16, light=True),
+        "multiview": MultiView(32 if gpu else 8),
     }
-    kinds = [task.domains[side].kind for side in SIDES]
-    if set(kinds) == {"image", "voxels"}:
-        learnt["image"] = Lift()
+    modalities = [task.domains[side].modality for side in SIDES]
+    codecs = [learnt.get(m.autoencoder) or CodecDesign.named(m.autoencoder)() for m in modalities]
+    axes = [modality.axes for modality in modalities]
+    if axes[0] != axes[1] and not any(
+        codec.follows for codec in codecs
+    ):  # their grids would differ
+        codecs[axes.index(min(axes))] = Lift()
     network = DTDiT() if gpu else DTDiT(width=64, heads=2, depth=2)
-    codecs = Codecs(*(learnt[kind] for kind in kinds))
-    return Sizing(network, usual.batch, usual.crop, codecs, REVERSE)
+    return Sizing(network, usual.batch, usual.crop, Codecs(*codecs), REVERSE)

@@ -3,23 +3,23 @@
 import torch
 from torch import Tensor
 
-from bridgecore.data.domains import SIDES
+from bridgecore.modalities.domains import SIDES
 from bridgecore.model.translator import Translator
-from bridgecore.objectives.feed import Feed
+from bridgecore.training.loader import Loader
 
 PROBE_VALUES, PROBE_MOST = 2**20, 16
 COLLAPSED = 0.01
 
 
 @torch.no_grad()
-def diversity(translator: Translator, feed: Feed) -> dict[str, float]:
+def diversity(translator: Translator, loader: Loader) -> dict[str, float]:
     """Per learnt codec: the share of its latents' size that varies between samples, over the same
     share of the data. Near 0, every sample has one latent."""
     found = {}
     for side in SIDES:
         if (codec := translator.codec(side)).learnt:
-            rows = feed.data.train.marginal(side)
-            data = feed.probe(rows, side, PROBE_VALUES, PROBE_MOST).sides[side]
+            rows = loader.data.train.marginal(side)
+            data = loader.probe(rows, side, PROBE_VALUES, PROBE_MOST).sides[side]
             if (varying := _varying(data)) > 1e-6:
                 found[side] = _varying(codec.encode(data)) / varying
     return found

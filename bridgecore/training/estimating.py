@@ -10,13 +10,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from bridgecore import ranks
-from bridgecore.data.domains import SIDES
 from bridgecore.data.supervision import Supervision
 from bridgecore.estimates.candidates import Problem
 from bridgecore.estimates.estimate import Estimate, HeldOut
 from bridgecore.estimates.fitting import fit_estimate
 from bridgecore.estimates.sampling import Inputs
 from bridgecore.estimates.storage import pack, unpack
+from bridgecore.modalities.domains import SIDES
 from bridgecore.training.recipe import Recipe
 
 #: The share of a time budget by which the first direction's estimate should be fitted, and the

@@ -9,20 +9,23 @@ from bridgecore.bridges.predictions import Prediction
 from bridgecore.bridges.processes import Process
 from bridgecore.bridges.solvers import Solver
 from bridgecore.codecs import Codecs
-from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Rows, Supervision
 from bridgecore.estimates.fitting import Estimation
+from bridgecore.modalities.domains import Direction
+from bridgecore.model.translator import TARGET
 from bridgecore.networks.base import Design
-from bridgecore.objectives import Term
 from bridgecore.optimiser import Optimisation
 from bridgecore.settings import Count, Range
-from bridgecore.training.stages import Ensembling
+from bridgecore.training.ensemble.stages import Ensembling
+from bridgecore.training.terms import Term
 
 PRETRAINING = "pretraining"
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The parts of a model, the terms that train it, and the settings of both."""
+
     process: Process
     prediction: Prediction
     network: Design
@@ -43,13 +46,13 @@ class Recipe:
     refiner: Refiner = field(default_factory=Refiner)
     #: Pictures larger than this train on random windows. With None they are read whole.
     crop: Count | None = 128
-    #: A window of open sky says little about its haze. If set, a picture's coarse tones come from a
+    #: A window of open sky says little about the air. If set, a picture's coarse tones come from a
     #: second translation, of a copy whose shorter side is this many windows.
     overview: Annotated[float, Range(0, 100)] = 0.0
     flip: bool = True
     #: Whether validation chooses the default step count. Setting `solver` switches this off.
     pacing: bool = True
-    #: Whether sampled sonar pictures get the speckle and tones of the real ones.
+    #: Whether draws of a sensor's pictures get the speckle and tones of the real ones.
     speckle: bool = False
     #: The average weighs step n by n to this power (Karras et al., 2024). 16 spans about the
     #: last tenth of the steps so far, however long the run.
@@ -99,8 +102,9 @@ class Recipe:
         return self.phases[index % len(self.phases)], rest
 
     @property
-    def fuses(self) -> bool:
-        return any(term.objective.fuses for term in self.active_terms.values())
+    def aim(self) -> str:
+        aims = (term.objective.aim for term in self.active_terms.values())
+        return next((aim for aim in aims if aim != TARGET), TARGET)
 
     @property
     def pairs_only(self) -> bool:

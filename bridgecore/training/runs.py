@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,10 +23,19 @@ from bridgecore.model import model
 from bridgecore.model.tensors import read_tensors, under, write_tensors
 from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten
 from bridgecore.stamps import Format, damaged
-from bridgecore.training.ensembling import FROZEN, EnsembleTrainer
+from bridgecore.training.callbacks import (
+    Checkpoints,
+    Compilation,
+    EarlyStopping,
+    LossCurves,
+    Validation,
+)
+from bridgecore.training.ensemble.trainer import FROZEN, EnsembleTrainer
 from bridgecore.training.estimating import Estimates, fit_estimates
-from bridgecore.training.loop import Budget, spend
+from bridgecore.training.loop import Budget, Callback, fit
 from bridgecore.training.recipe import Recipe
+from bridgecore.training.speckle import SpeckleFitting
+from bridgecore.training.step_selection import StepSelection
 from bridgecore.training.trainer import Progress, Trainer
 
 PLAN_FORMAT, CHECKPOINT_FORMAT = Format("run", 3, 3), Format("checkpoint", 3, 3)
@@ -100,10 +109,10 @@ def read_progress(folder: Path) -> Progress:
     return Checkpoint.read(folder).progress
 
 
-def read_unseeing(folder: Path) -> model.Model | None:
+def read_unbiased(folder: Path) -> model.Model | None:
     """An ensemble as it was before it trained on its validation pairs. None if it never did."""
     saved = Checkpoint.read(folder)
-    if not any(stint.finishing for stint in saved.progress.stints):
+    if not any(status.finishing for status in saved.progress.stages):
         return None
     found = model.Model.open(folder)
     found.translator.load_state_dict(saved.part(FROZEN))
@@ -129,10 +138,10 @@ def run(
     plan: Plan,
     data: Supervision,
     folder: Path,
-    watch: Callable[[Trainer], None] = lambda trainer: None,
+    callbacks: Sequence[Callback] = (),
     stop: Event | None = None,
 ) -> Progress:
-    """Train in `folder`, from its checkpoint if it has one. `watch` is called after each step."""
+    """Train in `folder`, from its checkpoint if it has one. `callbacks` follow the usual ones."""
     started = time.monotonic()
     with ranks.joined(), _ours(folder, plan) as (folder, plan):
         budget, seed = plan.request.budget, plan.request.seed
@@ -167,12 +176,15 @@ def run(
             write_tensors(folder / CHECKPOINT, CHECKPOINT_FORMAT, header, tensors)
             _save_model(trainer, plan, folder, hardware, seen)
 
-        spend(trainer, budget, started + trainer.waited, save, watch, stop or Event())
+        started, validation = started + trainer.waited, Validation()
+        usual = [Compilation(budget), LossCurves(), validation, EarlyStopping(), StepSelection()]
+        usual += [SpeckleFitting(validation)] * plan.recipe.speckle + [Checkpoints(save, started)]
+        fit(trainer, budget, started, [*usual, *callbacks], stop or Event())
     return trainer.progress
 
 
 def _holds_model_of(saved: Checkpoint, folder: Path) -> bool:
-    """Before checksums, the two files' agreement is all that vouches for either."""
+    """Before checksums, the two files' agreement is the only check of either."""
     try:
         header, weights = read_tensors(folder / model.FILE, model.FORMAT)
     except BridgecoreError:

@@ -7,17 +7,16 @@ import torch
 from bridgecore.bridges.anchors import Anchor, supports_linear_fit
 from bridgecore.codecs.bounds import fit_bounds
 from bridgecore.codecs.scaling import fit_scaling
-from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
-from bridgecore.model.translator import Blueprint, Link, Translator, latent_anchor
-from bridgecore.objectives.feed import Feed, plan_windows
+from bridgecore.modalities.domains import Direction
+from bridgecore.model.translator import TARGET, BridgeSpec, ModelSpec, Translator, latent_anchor
 from bridgecore.training.estimating import Estimates
+from bridgecore.training.loader import Loader
 from bridgecore.training.recipe import Recipe
 
 #: Values per side from which the anchors and spreads are estimated.
 PROBE_VALUES = 2**22
 SMALLEST_SPREAD = 0.01
-UNPAIRED_SPREAD = {"image": 0.15, "vector": 0.5, "mixed": 0.5}
 #: Learnt latents have unit size, and where they will lie cannot be measured in advance.
 LEARNT_SPREAD = 1.0
 
@@ -29,7 +28,7 @@ def create_translator(
     device: torch.device,
     estimates: Estimates | None = None,
 ) -> Translator:
-    task, windows = data.task, plan_windows(data.task, recipe.crop)
+    task, windows = data.task, data.task.windows(recipe.crop)
     estimates = estimates or Estimates()
     rows = recipe.sees(data).without(estimates.foreign)
     with torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
@@ -39,38 +38,38 @@ def create_translator(
             fit_scaling(codec.to(device).scaling, data, rows, side)
             seen = data.revealed.marginal("source" if side == "guide" else side)
             codec.familiarity.fit(data.samples[side], seen, codec.scaling)
-        feed = Feed(data, codecs, windows, flip=False)
+        loader = Loader(data, codecs, windows, flip=False)
         anchored = [way for way in recipe.ways if way.end not in estimates.fitted]
-        fits = {way: _fit_link(recipe, feed, way, device) for way in anchored}
-        links = {way.end: fits[way][1] if way in fits else Link() for way in recipe.ways}
+        fits = {way: _fit_bridge(recipe, loader, way, device) for way in anchored}
+        bridges = {way.end: fits[way][1] if way in fits else BridgeSpec() for way in recipe.ways}
         if recipe.ensemble:
-            links = {
+            bridges = {
                 way.end: replace(
-                    links[way.end],
+                    bridges[way.end],
                     linear=False,
                     members=recipe.ensemble.members(way, recipe.ways, data),
                 )
                 for way in recipe.ways
             }
         parts = (recipe.process, recipe.prediction, recipe.network, recipe.solver)
-        blueprint = Blueprint(
+        spec = ModelSpec(
             task,
             *parts,
             recipe.codecs,
             recipe.refiner,
             recipe.guide,
-            recipe.fuses,
-            links,
+            recipe.aim,
+            bridges,
             windows,
             recipe.overview,
             recipe.crop is None,
             recipe.bounds,
             recipe.output,
         )
-        translator = Translator(blueprint, codecs, estimates.fitted)
-    for side in links if recipe.bounds and not recipe.fuses else ():
+        translator = Translator(spec, codecs, estimates.fitted)
+    for side in bridges if recipe.bounds and recipe.aim == TARGET else ():
         # A new picture may well be brighter than any so far.
-        usual = task.domains[side].kind != "vector"
+        usual = not task.domains[side].modality.tabular
         ends = estimates.open_ends.get(side, (usual, usual))
         bounds = fit_bounds(data.samples[side], task.domains[side], rows.marginal(side), ends)
         codecs[side].scaling.bounds.copy_(torch.from_numpy(bounds))
@@ -79,23 +78,23 @@ def create_translator(
     return translator.to(device)
 
 
-def _fit_link(
-    recipe: Recipe, feed: Feed, way: Direction, device: torch.device
-) -> tuple[Anchor, Link]:
-    rows, given, wanted = feed.data.train, feed.codecs[way.start], feed.codecs[way.end]
+def _fit_bridge(
+    recipe: Recipe, loader: Loader, way: Direction, device: torch.device
+) -> tuple[Anchor, BridgeSpec]:
+    rows, given, wanted = loader.data.train, loader.codecs[way.start], loader.codecs[way.end]
     if recipe.codecs.learnt:
-        return latent_anchor(given, wanted), Link(False, LEARNT_SPREAD)
+        return latent_anchor(given, wanted), BridgeSpec(False, LEARNT_SPREAD)
     if len(rows.pairs):
-        probe = feed.probe(rows.pairs, None, PROBE_VALUES, len(rows.pairs)).sides
+        probe = loader.probe(rows.pairs, None, PROBE_VALUES, len(rows.pairs)).sides
         start, end = given.encode(probe[way.start]), wanted.encode(probe[way.end])
         linear = recipe.anchor == "linear" and supports_linear_fit(start, end)
         anchor, least = latent_anchor(given, wanted, linear).to(device), SMALLEST_SPREAD
         anchor.fit(start, end)
     else:  # all that is known is what the input's size and channels cannot carry
         end = wanted.encode(
-            feed.probe(rows.marginal(way.end), way.end, PROBE_VALUES).sides[way.end]
+            loader.probe(rows.marginal(way.end), way.end, PROBE_VALUES).sides[way.end]
         )
         start, anchor = latent_anchor(wanted, given)(end), latent_anchor(given, wanted)
-        linear, least = False, UNPAIRED_SPREAD[feed.data.task.kind]
+        linear, least = False, loader.data.task.modality.unpaired_spread
     spread = float((end - anchor(start)).square().mean().sqrt())
-    return anchor, Link(linear, max(spread, least))
+    return anchor, BridgeSpec(linear, max(spread, least))

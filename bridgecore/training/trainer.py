@@ -12,34 +12,31 @@ import torch
 from torch import Tensor
 
 from bridgecore import ranks
-from bridgecore.data.domains import Direction
 from bridgecore.data.supervision import Supervision
 from bridgecore.devices import has_fast_bf16, room_for_data
 from bridgecore.errors import BridgecoreError
+from bridgecore.modalities.domains import Direction
 from bridgecore.model.tensors import under
 from bridgecore.model.translator import Translator
-from bridgecore.objectives.context import Step
-from bridgecore.objectives.feed import Feed
 from bridgecore.optimiser import Optimiser
+from bridgecore.step import Step
 from bridgecore.training.collapse import diversity, warning
+from bridgecore.training.ensemble.stages import StageProgress
 from bridgecore.training.estimating import Estimates, fit_estimates
-from bridgecore.training.pacing import Pacer, paced
+from bridgecore.training.loader import Loader
 from bridgecore.training.recipe import PRETRAINING, Recipe
 from bridgecore.training.setup import create_translator
-from bridgecore.training.speckling import fit_speckle
-from bridgecore.training.stages import Stint
 from bridgecore.training.validation import (
     FEWEST_TO_JUDGE,
     RUINED,
     Validator,
     clearly_improves,
     improves,
+    with_steps,
 )
 
 #: A loss this many times its first value has diverged, even while it is finite.
 DIVERGED = 1e3
-#: Choosing the step count may cost this share of the training.
-PACING_SHARE = 0.08
 #: A validation score has gained once it has fallen by this share.
 GAIN = 0.003
 #: What validating a bridge around an estimate costs at most, in steps.
@@ -69,7 +66,7 @@ class Progress:
     #: share that was spent then.
     winding: tuple[float, ...] = ()
     #: For an ensemble, each stage that has begun.
-    stints: list[Stint] = field(default_factory=list)
+    stages: list[StageProgress] = field(default_factory=list)
     #: The default sampling steps, if validation chose them.
     sampling_steps: int | None = None
     #: What the recipe decided from the data, and why.
@@ -79,6 +76,8 @@ class Progress:
 
 
 class Trainer:
+    """Holds a run's state, and takes one step at a time. `loop.fit` drives it."""
+
     def __init__(
         self,
         recipe: Recipe,
@@ -96,10 +95,10 @@ class Trainer:
         #: Per direction, the average as it stood at its best validation.
         self.best = copy.deepcopy(self.average)
         codecs = {side: self.translator.codec(side) for side in data.task.domains}
-        self.feed = Feed(data, codecs, self.translator.blueprint.windows, recipe.flip)
-        self.feed.held_out = self.estimates.held_out
-        self.feed.settle_on(device, room_for_data(device))
-        self.validator = Validator(self.feed, self.translator)
+        self.loader = Loader(data, codecs, self.translator.spec.windows, recipe.flip)
+        self.loader.held_out = self.estimates.held_out
+        self.loader.settle_on(device, room_for_data(device))
+        self.validator = Validator(self.loader, self.translator)
         self.bf16 = recipe.precision == "auto" and has_fast_bf16(device)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
         self.optimiser = Optimiser(self.translator, recipe.optimiser, dtype)
@@ -113,27 +112,27 @@ class Trainer:
         self._terms = {phase: recipe.terms_in(phase) for phase in (PRETRAINING, *recipe.phases)}
 
     @property
-    def unseeing(self) -> Translator:
+    def unbiased(self) -> Translator:
         """The best model whose networks have not trained on the validation pairs."""
         return self.best
 
     @property
     def validation_cost(self) -> float:
         """In steps. Around an estimate, a small batch takes about as long as a large one."""
-        cost = self._in_steps(self.validator.evaluations)
+        cost = self.in_steps(self.validator.evaluations)
         return min(cost, ESTIMATE_VALIDATION) if self.recipe.estimate else cost
 
     @property
     def exhausted(self) -> bool:
         """Whether more training would gain nothing, as far as validation can tell."""
         progress, patience = self.progress, self.recipe.patience
-        if self.recipe.estimate and len(self.feed.data.validation.pairs) < FEWEST_TO_JUDGE:
+        if self.recipe.estimate and len(self.loader.data.validation.pairs) < FEWEST_TO_JUDGE:
             return bool(patience)  # no trained bridge could be shown to beat the untrained one
         stale = progress.step - progress.gained_at >= max(patience, progress.step / 2)
         return bool(patience and stale and progress.validated_at == progress.step)
 
-    def _in_steps(self, evaluations: int) -> float:
-        """A training sample costs about three evaluations."""
+    def in_steps(self, evaluations: int) -> float:
+        """What so many evaluations cost in steps. A training sample costs about three."""
         batch = fmean(
             sum(term.batch * (1 + term.reverse) / 2 for term in self._terms[phase].values())
             for phase in self.recipe.phases
@@ -144,7 +143,7 @@ class Trainer:
         return Step(
             self.translator,
             self.average,
-            self.feed,
+            self.loader,
             self.memory,
             self._cache,
             self.progress.notes,
@@ -159,7 +158,7 @@ class Trainer:
         """One update."""
         step = self.context()
         phase, share = self.recipe.phase_at(step.index, step.progress)
-        with self._autocast():
+        with self.autocast():
             losses = [term.loss(step, name) for name, term in self._terms[phase].items()]
         self._update(step, torch.stack(losses).sum(), step.index, share)
 
@@ -193,9 +192,9 @@ class Trainer:
     def validate(self) -> None:
         for way in self.recipe.ways if self.recipe.estimate else ():
             self.average.bridge(way).get_buffer("trained").fill_(self.progress.step > 0)
-        with self._autocast():
+        with self.autocast():
             scores = criteria = self.validator(self.average)
-            diversities = diversity(self.average, self.feed)
+            diversities = diversity(self.average, self.loader)
             if self.recipe.estimate:
                 criteria = {way: self.validator.denoising(self.average, way) for way in scores}
         better = self._improved(criteria)
@@ -232,20 +231,6 @@ class Trainer:
             return ways * improved(*ways[: 1 + self.recipe.network.joint])
         return [way for way in ways if improved(way)]
 
-    def pace(self) -> None:
-        """Choose the default step count, if the run is long enough to repay that."""
-        if not self.recipe.pacing:
-            return
-        pacer = Pacer(self.feed, self.recipe.solver)
-        if self._in_steps(pacer.evaluations) <= PACING_SHARE * self.progress.step:
-            with self._autocast():
-                self.progress.sampling_steps = pacer.choose(self.best)
-
-    def polish(self) -> None:
-        """What is fitted once, to the model that training ends with."""
-        if self.recipe.speckle:
-            fit_speckle(self.best, self.feed)
-
     def compile(self) -> None:
         """Fuse the kernels of the networks in training. Where that fails, they run as they are."""
         import_module("torch._dynamo").config.suppress_errors = True
@@ -264,8 +249,8 @@ class Trainer:
         that was not ruined, or around an estimate the untrained bridge."""
         self._set_steps()
         for way in self.translator.directions:
-            vouched = way.label in self.progress.best_scores or self.recipe.estimate
-            if not vouched and self._sound(way):
+            validated = way.label in self.progress.best_scores or self.recipe.estimate
+            if not validated and self._sound(way):
                 self._keep(way)
 
     def tensors(self) -> dict[str, Tensor]:
@@ -287,7 +272,7 @@ class Trainer:
         return {"weights": self.translator, "average": self.average, "best": self.best}
 
     def _sound(self, direction: Direction) -> bool:
-        """Whether the average may replace a best model that no validation has vouched for. One
+        """Whether the average may replace a best model that no validation has validated for. One
         that is ruined when the budget ends has diverged."""
         progress = self.progress
         if self.recipe.prediction.latest < 1:  # it has no mean, so its loss must tell
@@ -316,8 +301,8 @@ class Trainer:
 
     def _set_steps(self) -> None:
         if steps := self.progress.sampling_steps:
-            solver = paced(self.recipe.solver, steps)
-            self.best.blueprint = replace(self.best.blueprint, solver=solver)
+            solver = with_steps(self.recipe.solver, steps)
+            self.best.spec = replace(self.best.spec, solver=solver)
 
     def _keep(self, direction: Direction) -> None:
         self.best.bridge(direction).load_state_dict(self.average.bridge(direction).state_dict())
@@ -331,5 +316,5 @@ class Trainer:
         now = {"step": self.progress.step, "seconds": round(self.progress.seconds, 2)}
         self.progress.history.append(now | values)
 
-    def _autocast(self) -> torch.autocast:
+    def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

@@ -15,19 +15,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bridgecore.batch import as_points
 from bridgecore.bridges.noise import StreamNoise
 from bridgecore.bridges.predictions import Residual
-from bridgecore.bridges.solvers import Angular
+from bridgecore.bridges.solvers import Angular, Posterior, Solver
 from bridgecore.codecs.scaling import Scaling, fit_scaling
-from bridgecore.data.domains import SIDES, Direction
 from bridgecore.estimates.cells import nearest
+from bridgecore.losses.base import Objective
 from bridgecore.metrics.errors import energy_score, mse, rms
 from bridgecore.metrics.shape import iou
-from bridgecore.model.translator import Translator
+from bridgecore.modalities.domains import SIDES, Direction
+from bridgecore.model.translator import TARGET, Translator
 from bridgecore.networks.base import Given
-from bridgecore.objectives.feed import Feed, as_points
-from bridgecore.objectives.fusion import Fusion
-from bridgecore.training.pacing import paced
+from bridgecore.training.loader import Loader
 
 #: Validation must stay a small part of a short run, so it takes this many values a side at most,
 #: and this many sampling steps.
@@ -40,9 +40,11 @@ RUINED = 3.0
 #: Telling a ruined model takes few samples. So few may vary less than the scaled data does.
 MISFIT_VALUES, MISFIT_SAMPLES, LEAST_VARIANCE = 2**16, 64, 0.1
 FEWEST_TO_JUDGE, FEWEST_FOR_CORRECTION = 5, 50
-#: Over a whole picture, the score cannot tell varied detail from leftover noise. With full credit
-#: for variety, a barely trained, grainy model would tie with a clean one.
-VARIETY = {"vector": 1.0, "image": 0.5, "mixed": 0.5}
+
+
+def with_steps(solver: Solver, steps: int) -> Solver:
+    """Only the posterior solver does well with few steps."""
+    return replace(solver if isinstance(solver, Posterior) else Posterior(), steps=steps)
 
 
 def improves(new: Tensor, old: Tensor) -> bool:
@@ -65,12 +67,12 @@ def clearly_improves(new: Tensor, old: Tensor, errors: float = 2) -> bool:
 
 
 class Validator:
-    def __init__(self, feed: Feed, translator: Translator) -> None:
-        data, solver = feed.data, translator.blueprint.solver
-        solver = paced(solver, MOST_STEPS) if solver.steps > MOST_STEPS else solver
+    def __init__(self, loader: Loader, translator: Translator) -> None:
+        data, solver = loader.data, translator.spec.solver
+        solver = with_steps(solver, MOST_STEPS) if solver.steps > MOST_STEPS else solver
         if translator.ensembles:  # its single draws trade error for detail, not for variety
             solver = replace(solver, steps=1)
-        self.feed, self.solver, self.variety = feed, solver, VARIETY[data.task.kind]
+        self.loader, self.solver, self.variety = loader, solver, data.task.modality.variety
         # Recipes scale the data differently, but their scores must share a unit.
         self.units: dict[str, Tensor | float] = {}
         for side in SIDES:
@@ -88,14 +90,14 @@ class Validator:
         }
         if len(data.validation.pairs):
             self.batches = dict.fromkeys(
-                SIDES, feed.probe(data.validation.pairs, None, MOST_VALUES)
+                SIDES, loader.probe(data.validation.pairs, None, MOST_VALUES)
             )
         elif all(map(len, data.validation.unpaired.values())) and "guide" not in data.samples:
             for side in SIDES:
-                self.batches[side] = feed.probe(
+                self.batches[side] = loader.probe(
                     data.validation.unpaired[side], side, MOST_VALUES // 2
                 )
-                real = feed.probe(data.train.marginal(side), side, MOST_VALUES, REFERENCE_ROWS)
+                real = loader.probe(data.train.marginal(side), side, MOST_VALUES, REFERENCE_ROWS)
                 self.references[side] = as_points(real.sides[side], REFERENCE_ROWS)
 
     @property
@@ -116,8 +118,9 @@ class Validator:
         def sample(way: Direction, given: Given) -> Tensor:
             return translator.sample(way, given, self.solver, self.solver.steps, noise)
 
-        if translator.blueprint.fuses:  # there is no true fusion, only its loss
-            return Fusion().error(sample(direction, batch.given(direction)), batch).cpu()
+        if (aim := translator.spec.aim) != TARGET:  # there is no truth, only a loss
+            objective = Objective.named(aim)()
+            return objective.error(sample(direction, batch.given(direction)), batch).cpu()
         if self.references:
             given = Given(sample(direction.opposite, batch.given(direction.opposite)))
             outputs = sample(direction, self.batches[direction.start].given(direction))
@@ -125,7 +128,7 @@ class Validator:
         else:
             given, mismatch = self._given(translator, direction), 0.0
         draws = [batch.excused(direction.end, sample(direction, given)) * unit for _ in range(2)]
-        distance = _jaccard if translator.codec(direction.end).domain.kind == "voxels" else rms
+        distance = _jaccard if translator.codec(direction.end).domain.modality.binary else rms
         scores = (
             energy_score(draws[0], draws[1], truth * unit, self.variety, distance).cpu() + mismatch
         )
@@ -155,14 +158,16 @@ class Validator:
     def misfit(self, translator: Translator, direction: Direction) -> Tensor:
         """The mean's squared error on a few training samples, but at least the targets' variance.
         Without pairs, any sample stands for a partner."""
-        rows, feed = self.feed.data.train, self.feed
+        rows, loader = self.loader.data.train, self.loader
         if len(rows.pairs):
-            batch = feed.probe(rows.pairs, None, MISFIT_VALUES, MISFIT_SAMPLES)
+            batch = loader.probe(rows.pairs, None, MISFIT_VALUES, MISFIT_SAMPLES)
         else:
-            start, end = (feed.batch({s: np.resize(rows.marginal(s), 4)}) for s in direction.value)
+            start, end = (
+                loader.batch({s: np.resize(rows.marginal(s), 4)}) for s in direction.value
+            )
             batch = end._replace(sides=start.sides | end.sides)
         truth = batch.sides[direction.end]
-        made = translator.mean(direction, feed.guessed(translator, direction, batch))
+        made = translator.mean(direction, loader.guessed(translator, direction, batch))
         error = mse(batch.excused(direction.end, made), truth).mean()
         return error.maximum(truth.var(correction=0).clamp(min=LEAST_VARIANCE)).cpu()
 
@@ -188,7 +193,7 @@ class Validator:
     def _given(self, translator: Translator, direction: Direction) -> Given:
         if direction not in self._inputs:
             batch = self.batches[direction.end]
-            self._inputs[direction] = self.feed.guessed(translator, direction, batch)
+            self._inputs[direction] = self.loader.guessed(translator, direction, batch)
         return self._inputs[direction]
 
     def _chamfer(self, outputs: Tensor, held_out: Tensor, side: str) -> float:

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from bridgecore.experiments.results import Results
+from bridgecore.experiments.reports.results import Results
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from bridgecore import load
+from bridgecore.data.preparers import Paths
 from bridgecore.data.store import open_store
-from bridgecore.experiments.results import Results
-from stages.hazing import Hazing
-from stages.preparers import Paths
+from bridgecore.experiments.reports.results import Results
+from bridgecore.tasks.fusion.preparers import Hazing
 
 DECISIVE = ("cc", "psnr_ab", "scd", "vif", "qabf")
 #: The aim is four wins everywhere. docs/results.md says why this case has two.

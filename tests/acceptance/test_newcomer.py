@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bridgecore.bench.timing import command
-from bridgecore.data.fan import Fan
-from bridgecore.data.haze import Haze
+from bridgecore.tasks.fusion.simulations import Haze
+from bridgecore.tasks.sonar.sensors import Fan
+from bridgecore_bench.timing import command
 
 ROOT = Path(__file__).parents[2]
 PAGES = ("usage", "extending", "latents", "dcdb", "darb", "pipeline")

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import bridgecore
+from bridgecore.data.preparers import Paths
 from bridgecore.recipes.launch import train
 from stages.params import read_params
-from stages.preparers import Paths
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@ import pytest
 from PIL import Image
 
 from bridgecore import load
-from bridgecore.data.domains import SIDES
+from bridgecore.data.preparers import Paths
 from bridgecore.data.splits import Split
 from bridgecore.data.store import open_store
-from bridgecore.evaluation.measures import Tally, as_tensor
-from stages.preparers import Depth, Faces, Paths
+from bridgecore.evaluation.measures import SampleMetrics, as_tensor
+from bridgecore.modalities.domains import SIDES
+from stages.preparers import Depth, Faces
 
 COMPARED = "auto,paired,regression,lddbm,sdb"
 
@@ -70,8 +71,8 @@ def test_slow_learners_on_depth(depth, run, tmp_path, method):
         store.samples[s].take(r) for s, r in zip(SIDES, store.pairs_in(Split.TEST).T, strict=True)
     )
     mean = model.translate(sources[..., None], steps=model.mean_steps, samples=8).mean(1)
-    (tally := Tally(["psnr"])).add(as_tensor(mean, 255), as_tensor(targets, 255))
-    score = tally.means()["psnr"]
+    (metrics := SampleMetrics(["psnr"])).add(as_tensor(mean, 255), as_tensor(targets, 255))
+    score = metrics.means()["psnr"]
     print(f"  {method}, mean: psnr {score:.2f}")
     assert score > result["controls"]["mean target"]["psnr"] + 0.5
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from bridgecore.bench.quality import SPOILT
-from bridgecore.bench.quality_tables import Means
 from bridgecore.evaluation.rivals import RIVALS
+from bridgecore_bench.quality import SPOILT
+from bridgecore_bench.quality_tables import Means
 
 #: With all pairs, on the first split: the best of ridge, extra trees, neighbours and release 0.1.
 BEST = {

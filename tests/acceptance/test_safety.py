@@ -13,8 +13,8 @@ import pytest
 
 import bridgecore
 from bridgecore import files
-from bridgecore.bench.timing import command
 from bridgecore.cli.main import main
+from bridgecore_bench.timing import command
 
 COMMANDS = (
     "prepare --source a --target b --pairs name --out data.h5",

@@ -8,17 +8,17 @@ import torch
 
 import bridgecore as product
 from bridgecore.codecs.speckle import Speckle
-from bridgecore.data.domains import Direction
-from bridgecore.data.pictures import read_picture
 from bridgecore.data.resizing import resized
 from bridgecore.data.splits import Split
 from bridgecore.evaluation.benchmark import Benchmark
 from bridgecore.evaluation.measures import as_tensor
+from bridgecore.formats import read_picture
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.metrics.histogram import histogram, total_variation
+from bridgecore.modalities.domains import Direction
 from bridgecore.recipes.launch import train
+from bridgecore.tasks.sonar.preparers import Simulator
 from stages.params import read_params
-from stages.sonar.preparers import Simulator
 
 COMPARED = ("psnr", "ssim", "lpips", "fd_tv", "histogram")
 #: In dB. The aim is 0.3 both ways; docs/results.md says why the way to sonar misses it.

@@ -4,8 +4,8 @@ from statistics import fmean
 import pytest
 
 from bridgecore.data.store import write_store
-from bridgecore.data.synthetic import Synthetic
 from bridgecore.settings import flatten
+from bridgecore.tasks.synthetic.data import Synthetic
 
 
 @pytest.fixture

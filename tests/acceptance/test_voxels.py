@@ -4,10 +4,10 @@ import time
 import pytest
 import torch
 
+from bridgecore.data.preparers import Paths
 from bridgecore.data.store import open_store
 from bridgecore.metrics.shape import nearest_neighbour_accuracy
-from stages.preparers import Paths
-from stages.shapes.preparer import Shapes
+from bridgecore.tasks.shapes.preparers import Shapes
 
 
 @pytest.fixture

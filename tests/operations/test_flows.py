@@ -9,7 +9,7 @@ from mlflow import MlflowException
 from safetensors.torch import load_file
 
 import bridgecore
-from bridgecore.experiments.trials import Manifest
+from bridgecore.experiments.sweeps.trials import Manifest
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import bridgecore
-from bridgecore.bench.served import server
-from bridgecore.bench.tasks import WORKLOADS
-from bridgecore.data.pictures import read_picture
 from bridgecore.experiments.backend import connect
-from bridgecore.experiments.registry import register
+from bridgecore.experiments.registry.versions import register
 from bridgecore.experiments.serving import encoded
+from bridgecore.formats import read_picture
+from bridgecore_bench.served import server
+from bridgecore_bench.tasks import WORKLOADS
 
 
 @pytest.mark.parametrize("task", ["vectors", "images", "haze", "shapes"])

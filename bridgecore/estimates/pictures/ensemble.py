@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridgecore.data.domains import Direction, Task
 from bridgecore.estimates.pictures.head import Head
 from bridgecore.estimates.pictures.spread import Spread
+from bridgecore.modalities.domains import Direction, Task
 from bridgecore.networks.base import Given
 from bridgecore.networks.regressor import Regressor
 from bridgecore.networks.unet import UNet

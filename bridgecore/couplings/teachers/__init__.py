@@ -1,0 +1,1 @@
+"""Teachers: each invents an input for an unpaired output."""

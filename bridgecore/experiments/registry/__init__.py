@@ -1,0 +1,1 @@
+"""Registered models, and the gate that decides the champion."""

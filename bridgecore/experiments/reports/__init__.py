@@ -1,0 +1,1 @@
+"""Test results of runs and sweeps, as a page."""

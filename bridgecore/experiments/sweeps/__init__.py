@@ -1,0 +1,1 @@
+"""Sweeps and searches on Ray Tune, tracked in MLflow."""

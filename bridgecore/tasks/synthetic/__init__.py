@@ -1,0 +1,1 @@
+"""SDB's content–style benchmark."""
