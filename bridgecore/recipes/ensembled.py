@@ -17,7 +17,8 @@ from bridgecore.networks.unet import UNet
 from bridgecore.optimiser import Optimisation
 from bridgecore.recipes.sizing import on_gpu
 from bridgecore.scenes import SURVEY_SIDE
-from bridgecore.training.ensemble.stages import Ensembling
+from bridgecore.training.ensemble.scoring import hold_out
+from bridgecore.training.ensemble.stages import VISITS, Ensembling
 from bridgecore.training.loop import Budget
 from bridgecore.training.recipe import Recipe
 from bridgecore.training.terms import Term
@@ -40,6 +41,9 @@ MATCHING = 2**15
 BRIDGE = ((120, 600), (0.08, 0.55))
 #: Likewise to the reverse direction's share, where it invents sources. A poor teacher does harm.
 TEACHER = ((60, 120, 240), (0.15, 0.1, 0.05))
+#: A second network does harm unless there is time for this many steps, or the pairs are so few that
+#: the first has seen this many windows of each.
+FEWEST_STEPS, EXHAUSTED = 600, 3000
 #: Foreign pictures teach little, so they wait for this many windows of each pair.
 BEFORE_FOREIGN = 5000
 #: The overrides that an ensemble can follow. Any other asks for a part that it does not have.
@@ -94,8 +98,10 @@ def from_ensemble(base: Recipe, budget: Budget, data: Supervision) -> Recipe:
     ):
         batch, window = max(4, batch * window**2 // whole**2), whole
         network = replace(network, multipliers=(1, 1.5, 2, 3))
+    windows = FEWEST_STEPS * batch // len(hold_out(data).train.pairs)
     settings = Ensembling(
         unpaired=not base.pairs_only,
+        fewest_windows=int(np.clip(windows, VISITS, EXHAUSTED)),
         window=window,
         bridge_window=(32 + 8 * patch) * (1 + on_gpu()),
         matching=int(MATCHING * seconds / np.minimum(target.size, SURVEY_SIDE).prod()),

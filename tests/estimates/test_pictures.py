@@ -387,7 +387,7 @@ def test_foreign_pictures_wait_until_the_pairs_are_exhausted(make, waves):
         resolve(Request(seconds=60), reveal(open_store(make(4, 40, strangers)[0]), 1)).ensemble
         for strangers in (None, others)
     )
-    assert foreign.fewest_windows > 10 * own.fewest_windows
+    assert foreign.fewest_windows > own.fewest_windows
     assert foreign.reverse < own.reverse
 
 
