@@ -88,7 +88,7 @@ def test_nine_tiles_of_a_gradient_show_no_seam(run, monkeypatch, reverse):
     assert np.abs(tiled.astype(int) - whole).max() <= 2
 
 
-@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize("steps", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_an_export_gives_what_the_model_does(run, cli, blocks, tmp_path, steps):
     said = cli("export", run, "--out", tmp_path / "m.onnx", "--size", "24x20", "--steps", steps)
     session, picture = onnxruntime.InferenceSession(tmp_path / "m.onnx"), blocks(1, 20, 24, seed=3)

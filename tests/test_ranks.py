@@ -17,6 +17,7 @@ torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world
 from pathlib import Path
 from threading import Event
 from bridgecore.recipes.launch import train
+from bridgecore.training.callbacks import OnStep
 from bridgecore.training.runs import Request
 for name, (data, request) in jobs.items():
     stop = Event()

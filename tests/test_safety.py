@@ -20,6 +20,7 @@ from bridgecore.api import train_with_previews
 from bridgecore.data.store import open_store
 from bridgecore.formats import read_picture
 from bridgecore.stamps import seal
+from bridgecore.training.callbacks import OnStep
 from bridgecore.training.runs import Request
 
 RELEASED = Path(__file__).parent / "released" / "1"
@@ -187,7 +188,7 @@ def test_a_store_or_a_run_may_move(project, cli, refused):
             Path("data.h5").rename("moved.h5")
 
     request = Request(steps=5, overrides={"network.width": 8})
-    assert train_with_previews(Path("data.h5"), Path("second"), request, move).share == 1
+    assert train_with_previews(Path("data.h5"), Path("second"), request, [OnStep(move)]).share == 1
     copy = shutil.copytree("second", "far/away")
     assert "--data" in refused("report", copy)
     assert "the best control" in cli("report", copy, "--data", "moved.h5")

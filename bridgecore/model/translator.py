@@ -241,4 +241,5 @@ def latent_anchor(start: Codec, end: Codec, linear: bool = False) -> Anchor:
 def data_anchor(task: Task, direction: Direction) -> Anchor:
     """The input itself, at the output's size and channels. Both sides must be of one kind."""
     given, wanted = task.domains[direction.start], task.domains[direction.end]
-    return Anchor(given.channels, wanted.channels, task.scale(direction), False)
+    scale = task.scale(direction) or (Fraction(1),) * len(given.size)
+    return Anchor(given.channels, wanted.channels, scale, False)

@@ -83,7 +83,7 @@ def test_dynamic_against_static(stores, bridgecore, tmp_path):
         print(
             guide,
             {m: cell.estimate(m) for m in DECISIVE},
-            {p: cell.stability(p) for p in cell.first.stability},
+            {p: cell.analysis(p) for p in cell.first.analysis},
         )
         print([(each.validation, each.lineage["steps"]) for each in cell.outcomes])
         assert cell.estimate("scd")[0] > results.controls["fusion without dehazing"]["scd"]

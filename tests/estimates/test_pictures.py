@@ -167,7 +167,7 @@ def test_the_validation_score_is_of_a_model_that_had_not_seen_those_pairs(few):
 def test_a_run_that_is_stopped_in_every_stage_ends_as_an_unbroken_one(make, tmp_path):
     data, sources, _ = make(5, 20)
     request = Request(steps=240, overrides=SMALL | {"ensemble.bridge": 0.2})
-    stages = {status.step for status in train(data, tmp_path / "whole", request).statuses}
+    stages = {status.step for status in train(data, tmp_path / "whole", request).stages}
     assert len(stages) >= 7
     for at in [*sorted(step + 1 for step in stages if step < 239), 0]:
         stop = Event()
@@ -331,6 +331,7 @@ def test_the_spread_is_wide_where_errors_are():
         assert 0.82 < half.mean() < 0.93
 
 
+@pytest.mark.slow
 def test_the_quality_benchmark_compares_pictures_with_rivals(
     cli, refused, folder, blocks, tmp_path
 ):

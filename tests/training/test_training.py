@@ -28,7 +28,9 @@ from bridgecore.training.validation import improves
 
 def train_until(data, out, request, last):
     stop = Event()
-    return train(data, out, request, lambda t: t.progress.step >= last - 1 and stop.set(), stop)
+    return train(
+        data, out, request, [OnStep(lambda t: t.progress.step >= last - 1 and stop.set())], stop
+    )
 
 
 def assert_same_state(first, second):
@@ -84,7 +86,9 @@ def test_the_best_model_survives_an_interruption(synthetic, tmp_path):
     assert_same_state(tmp_path / "whole", tmp_path / "broken")
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
 def test_a_killed_process_resumes_exactly(synthetic, tmp_path, cli, number):
     command = ["train", synthetic(rows=600), "--steps", "300", "--out"]
     process = subprocess.Popen([sys.executable, "-m", "bridgecore", *command, tmp_path / "killed"])
@@ -105,7 +109,7 @@ def test_a_time_budget_is_spent_once_and_checkpoints_stay_fresh(synthetic, tmp_p
 
     def watch(trainer):
         ages.append(trainer.progress.seconds - read_progress(tmp_path).seconds)
-        clock[0] += 1
+        clock[0] += trainer.progress.share < 1  # the next step, if there is one
         if trainer.progress.step == 50:
             stop.set()
 

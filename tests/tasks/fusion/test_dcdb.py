@@ -144,7 +144,7 @@ def test_dcdb_learns_to_dehaze_and_fuse(hazed, cli, refused, blocks, folder, tmp
     for metric in ("cc", "psnr_ab", "scd"):
         assert dense["model"][metric] > max(dense["fusion without dehazing"][metric], blind[metric])
     cli("report", run)
-    assert Results.read(run / "evaluation").outcomes[0].stability["q_y"] > 0
+    assert Results.read(run / "evaluation").outcomes[0].analysis["q_y"] > 0
     assert "The attention matrix over time" in (run / "report.html").read_text()
 
     frames = blocks(1, 131, 203)

@@ -29,6 +29,7 @@ from bridgecore.tasks.sonar.pathways import Rays
 from bridgecore.tasks.sonar.preparers import Simulator, SonarPairs
 from bridgecore.tasks.sonar.scenes import DEBRIS, Body, Scene
 from bridgecore.tasks.sonar.sensors import Fan, find_fan
+from bridgecore.training.callbacks import OnStep
 from bridgecore.training.runs import CHECKPOINT, Request
 from bridgecore.training.trainer import Trainer
 
@@ -158,7 +159,13 @@ def test_realism_waits_then_meters_each_direction_and_resumes_exactly(scenes, tm
     ]
     assert not any(weights[0][:4] + weights[1][:4])
     assert 0 < weights[0][-1] != weights[1][-1] > 0
-    train(scenes, tmp_path / "cut", request, lambda t: t.progress.step == 10 and stop.set(), stop)
+    train(
+        scenes,
+        tmp_path / "cut",
+        request,
+        [OnStep(lambda t: t.progress.step == 10 and stop.set())],
+        stop,
+    )
     train(scenes, tmp_path / "cut", request)
     whole, cut = (load_file(tmp_path / name / CHECKPOINT) for name in ("whole", "cut"))
     torch.testing.assert_close(whole, cut, rtol=0, atol=0)
