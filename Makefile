@@ -26,7 +26,7 @@ test: setup
 newest: | .uv/bin/uv
 	.uv/bin/uv venv --clear --python '$(NEWEST)' .newest
 	.uv/bin/uv --no-config pip install --python .newest --reinstall-package bridgecore \
-		'.[export]' hypothesis pytest-xdist scikit-image
+		'.[export,tables]' hypothesis pytest-xdist scikit-image
 	.newest/bin/pytest -n 2 --dist loadfile -m 'not slow' $(NEED_EXTRAS:%=--ignore-glob '*/test_%.py')
 
 acceptance: setup

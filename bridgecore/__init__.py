@@ -10,8 +10,9 @@ from bridgecore.errors import BridgecoreError
 if TYPE_CHECKING:
     from bridgecore.api import evaluate, prepare, train
     from bridgecore.model.model import Model
+    from bridgecore.regressor import BridgeRegressor
 
-__all__ = ["BridgecoreError", "Model", "evaluate", "load", "prepare", "train"]
+__all__ = ["BridgeRegressor", "BridgecoreError", "Model", "evaluate", "load", "prepare", "train"]
 __version__ = "0.1.0"
 
 
@@ -36,4 +37,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'bridgecore' has no attribute '{name}'")
-        return getattr(import_module("bridgecore.api"), name)
+        module = "regressor" if name == "BridgeRegressor" else "api"
+        return getattr(import_module(f"bridgecore.{module}"), name)

@@ -9,12 +9,14 @@ from threading import Event
 from typing import Any
 
 from bridgecore import load, ranks, settings
+from bridgecore.data.in_memory import as_files
 from bridgecore.data.options import Preparation
 from bridgecore.data.prepare import prepare as prepare_store
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store, open_store
 from bridgecore.data.supervision import Protocol
-from bridgecore.files import atomic
+from bridgecore.errors import BridgecoreError
+from bridgecore.files import atomic, scratch
 from bridgecore.model.model import Model
 from bridgecore.recipes import launch
 from bridgecore.settings import Steps, build, convert, describe
@@ -23,19 +25,21 @@ from bridgecore.training.runs import Request
 from bridgecore.training.trainer import Progress, Trainer
 
 Where = str | os.PathLike[str]
+#: A path, an array of rows or a data frame.
+Data = Any
 PREVIEW = "preview.png"
 #: A preview is redrawn at most this often, and takes at most this share of the time.
 PREVIEW_SECONDS, PREVIEW_SHARE = 60, 0.02
 
 
 def prepare(
-    source: Where, target: Where | None = None, *, pairs: Where, out: Where, **options: Any
+    source: Data, target: Data | None = None, *, pairs: Where, out: Where, **options: Any
 ) -> Store:
     """Read a user's files into one store. What it leaves out is logged.
 
     Args:
-        source, target: each a folder of files, or a `.npy` of rows. Without `target`, the source's
-            folder holds both sides.
+        source, target: each a folder, a table or a `.npy` of rows; or an array or a data frame.
+            Without `target`, the source holds both sides.
         pairs: how samples match: `name`, `rows`, `time`, `side-by-side`, `none`, or a CSV file.
         out: the `.h5` file to write.
         options: the command's other options, with `_` for `-`.
@@ -43,15 +47,16 @@ def prepare(
     Returns:
         The store, as it opens from `out`.
     """
-    values = describe(options) | {"source": source, "target": target, "pairs": pairs}
-    store, notes = prepare_store(build(Preparation, values), Path(out))
+    given = options | {"source": source, "target": target, "pairs": pairs}
+    with as_files(given, Path(out)) as (values, reworded):
+        store, notes = prepare_store(build(Preparation, describe(values)), Path(out))
     for note in notes:
-        logging.getLogger("bridgecore").warning(note)
+        logging.getLogger("bridgecore").warning(reworded(note))
     return store
 
 
 def train(
-    data: Where,
+    data: Where | tuple[Data, Data],
     out: Where,
     *,
     method: str = "auto",
@@ -65,6 +70,8 @@ def train(
     """Train on the store `data` into the folder `out`, or resume there.
 
     Args:
+        data: a store; or a source and a target, which are prepared beside `out`, as `OUT.h5`.
+            Arrays match by row, and data frames by id.
         method: `auto`, or another of docs/methods.md.
         rho: the share of the pairs that training may see as pairs.
         steps, time: the budget, as one of the two. `time` is seconds, or text such as `10m`.
@@ -78,6 +85,15 @@ def train(
     values = {"method": method, "rho": rho, "steps": steps, "seed": seed, "protocol": protocol}
     budget = None if time is None else settings.seconds(str(time))
     request = build(Request, values | {"seconds": budget, "overrides": describe(set)})
+    if isinstance(data, tuple):
+        pairs = "name" if all(hasattr(each, "columns") for each in data) else "rows"
+        sides, data = data, Path(f"{Path(out).absolute()}.h5")
+        with scratch(data) as folder:  # an earlier run's store must outlast a refusal
+            fresh = prepare(*sides, pairs=pairs, out=folder / "data.h5").digest
+            if not data.exists():
+                (folder / "data.h5").replace(data)
+            elif open_store(data).digest != fresh:
+                raise BridgecoreError(f"{data}: holds other data; train into another folder")
     train_with_previews(Path(data), Path(out), request)
     return load(out)
 

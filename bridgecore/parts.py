@@ -19,6 +19,7 @@ from bridgecore.estimates.predictors import Predictor
 from bridgecore.evaluation.benchmark import Benchmark
 from bridgecore.formats.base import FileFormat
 from bridgecore.formats.metadata import Metadata, Sample
+from bridgecore.formats.tables.base import Table, TableFormat
 from bridgecore.losses.base import Objective
 from bridgecore.losses.denoising import Denoising
 from bridgecore.losses.realism import Realism
@@ -72,6 +73,8 @@ __all__ = [
     "Space",
     "Step",
     "Supervision",
+    "Table",
+    "TableFormat",
     "Task",
     "Teacher",
     "Term",

@@ -12,7 +12,7 @@ from bridgecore.errors import BridgecoreError, unknown
 from bridgecore.experiments.sweeps.cluster import Cluster
 from bridgecore.experiments.sweeps.trials import Search, Sweep
 from bridgecore.files import existing
-from bridgecore.formats.csv import read_text
+from bridgecore.formats.lists import read_text
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.plugins import load_plugins
 from bridgecore.recipes import methods

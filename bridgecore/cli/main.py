@@ -17,6 +17,7 @@ EXTRAS = dict.fromkeys(
 EXTRAS |= {"diffusers": "pretrained"} | dict.fromkeys(
     ("onnx", "onnxruntime", "onnxscript"), "export"
 )
+EXTRAS |= dict.fromkeys(("openpyxl", "pandas", "pyarrow"), "tables")
 #: The options that name what a command works on.
 SUBJECTS = ("input", "data", "source", "outputs", "folder", "model")
 #: PyTorch and its libraries say this only in their messages.
@@ -47,7 +48,8 @@ def plain_errors(subject: object = "") -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             raise
-        _fail(f"this needs {error.name}; install bridgecore with its `{EXTRAS[error.name]}` extra")
+        extra = EXTRAS[error.name]
+        _fail(f'this needs {error.name}, of the `{extra}` extra: pip install "bridgecore[{extra}]"')
     except (ImportError, MemoryError, OSError, RuntimeError) as error:
         if isinstance(error, MemoryError) or re.search(NO_MEMORY, str(error)):
             cause = f"not enough memory ({error})".removesuffix(" ()")

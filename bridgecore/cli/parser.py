@@ -65,7 +65,7 @@ def _init(parser: argparse.ArgumentParser) -> None:
 
 def _reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--source", type=_path, required=True, metavar="PATH", help="a folder or a .npy of rows")
+    add("--source", type=_path, required=True, metavar="PATH", help="a folder, a table or a .npy")
     add("--target", type=_path, metavar="PATH", help="unless --source holds both sides")
     add("--guide", type=_path, metavar="PATH", help="a second input, one per source")
     add(
@@ -92,6 +92,16 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--unregistered", action="store_true", help="a pair's pictures need not line up")
     add("--source-files", default="", metavar="PATTERN", help="such as '*.depth.png'")
     add("--target-files", default="", metavar="PATTERN")
+    for side in sides:
+        add(
+            f"--{side}-columns",
+            default="",
+            metavar="PATTERNS",
+            help="of a table, such as 'rna_*,age'",
+        )
+        add(f"--{side}-sheet", default="", metavar="NAME", help="of a workbook")
+    add("--id", default="", metavar="COLUMN", help="that names a table's rows (default: found)")
+    add("--categories", default="", metavar="PATTERNS", help="columns whose numbers are categories")
     add("--source-half", choices=("left", "right"), default="left", help="of side-by-side files")
     add("--tolerance", type=float, default=0.1, metavar="SECONDS", help="for --pairs time")
     for side in sides:
@@ -170,8 +180,13 @@ def _half(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--half", choices=("left", "right", "none"), help=text)
 
 
+def _table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--id", default="", metavar="COLUMN", help="that names a table's rows")
+    parser.add_argument("--sheet", default="", metavar="NAME", help="of a workbook")
+
+
 def _translate(parser: argparse.ArgumentParser) -> None:
-    """translate a folder, a .npy or one picture"""
+    """translate a folder, a table, a .npy or one picture"""
     _sampling(parser)
     add = parser.add_argument
     add("input", type=_path, metavar="INPUT")
@@ -182,6 +197,7 @@ def _translate(parser: argparse.ArgumentParser) -> None:
     _half(parser)
     add("--size", metavar="N|none", help="first crop and resize inputs (default: as trained)")
     _channels(parser)
+    _table(parser)
     add("--fill", action="store_true", help="predict where a picture has gaps, too")
     add("--allow-unlike", action="store_true", help="accept inputs that seem to have other units")
     _overwrite(parser)
@@ -220,6 +236,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
         " en, sd, ag, ei, sf, fid, fd_tv",
     )
     add("--size", type=int, metavar="N", help="first crop and resize truths, as prepare does")
+    _table(parser)
     add("--modality", default="", metavar="NAME", help="a plugin's modality of the samples")
     add("--guide", type=_path, metavar="PATH", help="score fusions of the truths and these")
     add("--peak", type=float, metavar="P", help="the pictures' full scale")

@@ -11,6 +11,7 @@ from bridgecore.data.options import PREFIXES, Preparation
 from bridgecore.data.prepare import prepare
 from bridgecore.data.splits import Split
 from bridgecore.data.store import Store
+from bridgecore.errors import listed
 from bridgecore.modalities.domains import SIDES
 from bridgecore.modalities.sensors import Sensor
 from bridgecore.settings import build
@@ -45,6 +46,11 @@ def summarise(store: Store, path: Path) -> None:
         size += ", resized as classes" * domain.classes + ", with gaps" * domain.gaps
         size += f", {domain.sensor.name} {domain.sensor}" if domain.sensor else ""
         print(f"  {side}: {len(samples):,} {samples.domain}{size}")
+        if schema := domain.schema:
+            ids = "no ids" if schema.id is None else f"ids from '{schema.id or 'the first column'}'"
+            print(f"    {ids}; columns: {listed([column.name for column in schema.columns])}")
+            if texts := [f"{c.name} ({c.width})" for c in schema.columns if c.categories]:
+                print(f"    categories: {listed(texts, 20)}")
     for split in Split:
         pairs = store.pairs_in(split)
         lone = [len(np.setdiff1d(store.rows(s, split), pairs[:, at])) for at, s in enumerate(SIDES)]

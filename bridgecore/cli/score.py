@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from bridgecore.cli.tables import print_scores
 from bridgecore.data.preprocessing import Preprocessing
+from bridgecore.data.table_options import TableOptions
 from bridgecore.evaluation.score import score
 from bridgecore.settings import Positive, Size, convert
 from bridgecore.tasks.fusion.score import score_fusion
@@ -15,7 +16,11 @@ def run(options: Namespace) -> None:
     peak = convert(Positive | None, options.peak, "peak")
     nodata = [] if options.nodata is None else [options.nodata]
     preprocessing = Preprocessing(
-        size, nodata=tuple(nodata), channels=options.channels, kind=options.modality
+        size,
+        nodata=tuple(nodata),
+        channels=options.channels,
+        kind=options.modality,
+        table=TableOptions(id=options.id, sheet=options.sheet),
     )
     if options.guide:
         result = score_fusion(

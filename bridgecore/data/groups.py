@@ -9,7 +9,7 @@ from bridgecore.data.pairing import spellings
 from bridgecore.data.readers import Collection
 from bridgecore.data.timestamps import nearest_in
 from bridgecore.errors import BridgecoreError, listed
-from bridgecore.formats.csv import read_table, read_text
+from bridgecore.formats.lists import read_list, read_text
 
 FEWEST_SEQUENCES = 3
 Groups = list[str | None]
@@ -76,7 +76,7 @@ def _fill_in(
     for line, name, group in _entries(path):
         found: list[tuple[int, int, int]] = []
         for at, part in enumerate(indices):
-            if found or (at and parts[at][0].array is not None):
+            if found or (at and not parts[at][0].named):
                 break  # names and row numbers start anew in each set, and mean training's
             for side, own in enumerate(part):
                 rows = (row for index in own if (row := index.find(name)) is not None)
@@ -102,7 +102,7 @@ def _fill_in(
 
 def _entries(path: Path) -> list[tuple[int, str, str]]:
     if path.suffix.lower() != ".txt":
-        return read_table(path, ("name", "group"))
+        return read_list(path, ("name", "group"))
     # CelebA's identity list: `name group`, which needs no header.
     lines = enumerate((line.strip().rsplit(None, 1) for line in read_text(path).splitlines()), 1)
     entries = [(at, cells[0], "".join(cells[1:])) for at, cells in lines if cells]

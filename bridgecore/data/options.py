@@ -8,6 +8,7 @@ from bridgecore.data.pairing import KINDS
 from bridgecore.data.preprocessing import Channels
 from bridgecore.data.sensing import SensorOption, Side, gather_sensor
 from bridgecore.data.splits import Split
+from bridgecore.data.table_options import TableOptions
 from bridgecore.data.timestamps import TOLERANCE
 from bridgecore.errors import BridgecoreError
 from bridgecore.modalities.base import Modality
@@ -82,6 +83,14 @@ class Preparation:
     #: Each side's modality, where the samples' shape would be taken for another.
     source_modality: str = ""
     target_modality: str = ""
+    #: For tables: each side's columns and those that hold categories, as names or patterns between
+    #: commas; the column of ids; and each side's sheet of a workbook.
+    source_columns: str = ""
+    target_columns: str = ""
+    categories: str = ""
+    id: str = ""
+    source_sheet: str = ""
+    target_sheet: str = ""
 
     gathered = staticmethod(gather_sensor)
 
@@ -89,6 +98,15 @@ class Preparation:
         """The modality that was named for a side. A guide has its source's."""
         named = self.target_modality if side == "target" else self.source_modality
         return Views.name if self.views == side else named and Modality.named(named).name
+
+    def table_of(self, side: str) -> TableOptions:
+        """A guide's table is read whole."""
+        if side == "guide":
+            return TableOptions(categories=self.categories, id=self.id)
+        own, other = (self.source_columns, self.target_columns)[:: 1 if side == "source" else -1]
+        shared = (self.source, self.source_sheet) == (self.target, self.target_sheet)
+        sheet = self.source_sheet if side == "source" else self.target_sheet
+        return TableOptions(own, other * shared, self.categories, self.id, sheet)
 
     @property
     def parts(self) -> list[Part]:
@@ -148,13 +166,16 @@ class Preparation:
         found = self._with_sets({"source": (self.source, "a"), "target": (self.source, "b")})
         if found is not self:  # CycleGAN's
             return found
-        if self.pairs == SIDE_BY_SIDE or self.source_files or self.target_files or self.source_size:
+        picks = (self.source_files, self.target_files, self.source_columns, self.target_columns)
+        if self.pairs == SIDE_BY_SIDE or any(picks) or self.source_size or self.target_sheet:
             return replace(
                 self,
                 target=self.source,
                 val_target=self.val_target or self.val_source,
                 test_target=self.test_target or self.test_source,
             )
+        if self.source.is_file():
+            raise BridgecoreError(f"{self.source}: needs --target, or for a table --target-columns")
         raise BridgecoreError(f"{self.source}: holds no trainA and trainB, so --target is needed")
 
 

@@ -12,7 +12,7 @@ from bridgecore.data.patterns import wildcards
 from bridgecore.data.readers import Collection
 from bridgecore.data.timestamps import TOLERANCE, by_time
 from bridgecore.errors import BridgecoreError, unknown
-from bridgecore.formats.csv import read_table
+from bridgecore.formats.lists import read_list
 
 KINDS = ("name", "rows", "time", "side-by-side", "none")
 
@@ -23,14 +23,14 @@ class Index:
     def __init__(self, collection: Collection, names: list[str] | None = None) -> None:
         self.collection, self.names = collection, names or collection.names
         self.rows: dict[tuple[int, str], list[int]] = defaultdict(list)
-        for row, name in enumerate(self.names if collection.array is None else ()):
+        for row, name in enumerate(self.names if collection.named else ()):
             short = PurePosixPath(name).name
             folded = (fold(name), fold(stem(name)), fold(short), fold(stem(short)))
             for rank, key in enumerate((name, *folded, as_typed(name), as_typed(short))):
                 self.rows[rank, key].append(row)
 
     def find(self, text: str) -> int | None:
-        if self.collection.array is not None:
+        if not self.collection.named:
             # Data frames write 3 as 3.0, and NumPy as 3.000e+00. But 3.000 could be thousands.
             whole = re.fullmatch(r"[0-9]{1,15}(\.0|(\.[0-9]*)?[eE]\+?[0-9]{1,2})?", text)
             row = float(text) if whole else math.inf
@@ -61,7 +61,7 @@ def spellings(collection: Collection) -> list[Index]:
 
 
 def natural_kind(collection: Collection) -> str:
-    return "name" if collection.array is None else "rows"
+    return "name" if collection.named else "rows"
 
 
 def find_pairs(
@@ -86,7 +86,7 @@ def find_pairs(
 
 def partners(first: Collection, second: Collection) -> np.ndarray:
     """For every sample of `first`, its row in `second`. None may be missing."""
-    if not first.path.is_dir() and len(first) == len(second) == 1:
+    if not (first.path.is_dir() or first.table) and len(first) == len(second) == 1:
         return np.zeros(1, np.int64)
     kind = "name" if natural_kind(first) == natural_kind(second) == "name" else "rows"
     pairs = find_pairs(kind, first, second)
@@ -97,8 +97,12 @@ def partners(first: Collection, second: Collection) -> np.ndarray:
 
 def _by_name(source: Collection, target: Collection) -> list[tuple[int, int]]:
     for side in (source, target):
-        if side.array is not None:
+        if side.table and not side.named:
+            raise BridgecoreError(f"{side.path}: no column looks like ids; name one with --id")
+        if not side.named:
             raise BridgecoreError(f"{side.path}: an array's rows have no names; use --pairs rows")
+    if source.table and target.table:
+        return _by_id(source, target)
     for keys in (_by_pattern, _by_folder):
         sources, targets = (Index(side, keys(side)) for side in (source, target))
         found = ((name, targets.by_stem(name)) for name in sources.names)
@@ -108,6 +112,29 @@ def _by_name(source: Collection, target: Collection) -> list[tuple[int, int]]:
         f"no file name occurs in both {source.path} and {target.path} (they start with"
         f" '{source.names[0]}' and '{target.names[0]}'); list the pairs in a CSV file"
     )
+
+
+def _by_id(source: Collection, target: Collection) -> list[tuple[int, int]]:
+    """Exactly; and then the rest as a spreadsheet may have respelt them, where that is clear."""
+    ours, theirs = left = [dict[str, int](), dict[str, int]()]
+    for side, rows in zip((source, target), left, strict=True):
+        for row, name in enumerate(side.names):
+            if (other := rows.setdefault(name, row)) != row:
+                raise BridgecoreError(
+                    f"{side.label(other)} and {side.label(row)} share the id '{name}'"
+                )
+    pairs = [(ours.pop(name), theirs.pop(name)) for name in ours.keys() & theirs.keys()]
+    one, other_side = loose = [defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)]
+    for rows, found in zip(left, loose, strict=True) if ours and theirs else ():
+        for name, row in rows.items():
+            found[as_typed(name)].append(row)
+    matches = (one[key] + other_side[key] for key in one.keys() & other_side.keys())
+    if not (pairs := pairs + [(both[0], both[1]) for both in matches if len(both) == 2]):
+        raise BridgecoreError(
+            f"no id occurs in both {source.path} and {target.path} (they start with"
+            f" '{source.names[0]}' and '{target.names[0]}'); --id names their column"
+        )
+    return pairs
 
 
 def _by_pattern(side: Collection) -> list[str]:
@@ -131,12 +158,21 @@ def _by_row(source: Collection, target: Collection) -> np.ndarray:
             f"{source.path} has {len(source):,} rows but {target.path} has {len(target):,},"
             " so they cannot be matched row by row"
         )
+    if source.named and target.named:
+        known = set(target.names)
+        names = zip(source.names, target.names, strict=True)
+        moved = [at for at, (ours, theirs) in enumerate(names) if ours != theirs and ours in known]
+        if moved:
+            raise BridgecoreError(
+                f"{source.label(moved[0])} has the id '{source.names[moved[0]]}', which"
+                f" {target.path} has in another row; use --pairs name"
+            )
     return np.arange(len(source)).repeat(2)
 
 
 def _from_file(path: Path, source: Collection, target: Collection) -> list[tuple[int, int]]:
     indices, pairs = (Index(source), Index(target)), []
-    for line, *cells in read_table(path, ("source", "target")):
+    for line, *cells in read_list(path, ("source", "target")):
         rows = []
         for index, cell in zip(indices, cells, strict=True):
             row = index.find(cell) if cell else None

@@ -31,6 +31,7 @@ from bridgecore.errors import BridgecoreError, listed
 from bridgecore.files import scratch
 from bridgecore.missing import NO_READING, holdable, is_missing
 from bridgecore.modalities.base import Modality
+from bridgecore.modalities.columns import Schema
 from bridgecore.modalities.domains import SIDES, Domain, Half
 
 
@@ -103,7 +104,7 @@ def _open(options: Preparation) -> dict[str, SideReader]:
         other: Half = "right" if options.source_half == "left" else "left"
         halves = {"source": options.source_half, "target": other}
 
-    def collection(side: str, path: Path) -> Collection:
+    def collection(side: str, path: Path, schema: Schema | None) -> Collection:
         code, own = _declared(options, side), patterns.get(side, "")
         preprocessing = Preprocessing(
             options.size if side == "target" else options.source_size or options.size,
@@ -112,6 +113,7 @@ def _open(options: Preparation) -> dict[str, SideReader]:
             kind=options.kind_of(side),
             nodata=code + NO_READING * (options.depth == side),
             channels=options.channels,
+            table=replace(options.table_of(side), schema=schema),
         )
         found = open_collection(path, preprocessing, own)
         found.empty = set() if side in SIDES else None
@@ -125,7 +127,11 @@ def _open(options: Preparation) -> dict[str, SideReader]:
         return found
 
     def collections(side: str) -> list[Collection]:
-        found = [collection(side, part.paths[side]) for part in options.parts if side in part.paths]
+        found = list[Collection]()
+        for path in (part.paths[side] for part in options.parts if side in part.paths):
+            # Held-out tables are read by the training table's columns.
+            first = found[0].table if found else None
+            found.append(collection(side, path, first.schema if first else None))
         if found and found[0].preprocessing.size:
             said = options.classes in (side, "both")
             classes = said if options.classes else holds_classes(found[0])
@@ -191,6 +197,7 @@ def _described(
         square=(preprocessing.size or 0) * (sized and not shrunk),
         classes=preprocessing.classes,
         channels_first=files.channels_first,
+        schema=files.table.schema if files.table else None,
         half=preprocessing.half,
         joined=float(joined),
     )
@@ -250,6 +257,7 @@ def _read(readers: dict[str, SideReader], folder: Path, skip_bad: bool) -> list[
         if stale:
             reader.write(folder / side)
     notes = [f"skipped {problem}" for problem in list_problems(*collections)]
+    notes += dict.fromkeys(note for each in collections if each.table for note in each.table.notes)
     if empty := [each.label(row) for each in collections for row in sorted(each.empty or ())]:
         notes.append(f"left out, since all of their values are missing: {listed(empty)}")
     return notes

@@ -1,11 +1,12 @@
 """How a sample goes from the form that its owner has to the one that a model takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from bridgecore.data.resizing import resized
+from bridgecore.data.table_options import TableOptions
 from bridgecore.errors import BridgecoreError
 from bridgecore.formats.metadata import Area
 from bridgecore.missing import holdable, masked, stacked
@@ -38,6 +39,7 @@ class Preprocessing:
     #: Where an array has its channels, and how many a picture should have, if these are known.
     channels: Channels | None = None
     bands: int = 0
+    table: TableOptions = field(default_factory=TableOptions)
 
     @property
     def views(self) -> bool:

@@ -1,4 +1,4 @@
-"""A user's path, read as batches: a folder of files, one picture, or a `.npy` of rows."""
+"""A user's path, read as batches: a folder of files, one picture, a `.npy` or a table."""
 
 import os
 from collections import defaultdict
@@ -14,11 +14,14 @@ from bridgecore.data.names import list_files
 from bridgecore.data.patterns import wildcards
 from bridgecore.data.preprocessing import FEW_CHANNELS, Preprocessing
 from bridgecore.data.samples import release, runs
+from bridgecore.data.table_options import TableRows
 from bridgecore.errors import BridgecoreError, listed
 from bridgecore.files import existing
 from bridgecore.formats import UNSUPPORTED, by_suffix, format_of, is_data
 from bridgecore.formats.metadata import Area, Metadata, Sample
 from bridgecore.formats.npy import Npy
+from bridgecore.formats.tables import table_format
+from bridgecore.formats.tables.base import TableFormat
 from bridgecore.missing import is_missing, stacked
 from bridgecore.modalities.domains import Domain, check_sample_type, conform
 
@@ -36,6 +39,8 @@ class Collection:
     preprocessing: Preprocessing = PLAIN
     #: The rows of a `.npy`, with their channels last; None for files.
     array: np.ndarray | None = None
+    #: What else is known of those rows, if they are a table's.
+    table: TableRows | None = None
     #: Whether those rows are voxels, saved as numbers.
     occupancy: bool = False
     #: Per name, the pictures that are its views. The name is then their folder's.
@@ -58,10 +63,15 @@ class Collection:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def named(self) -> bool:
+        """Whether `names` are the user's own, rather than row numbers."""
+        return self.array is None or bool(self.table and self.table.ids)
+
     def label(self, row: int) -> str:
         """How a message names a sample."""
         if self.array is not None:
-            return f"{self.path} row {row}"
+            return f"{self.path} row {self.table.numbers[row] if self.table else row}"
         return str(self.file(row))
 
     def readable(self, rows: np.ndarray) -> np.ndarray:
@@ -204,9 +214,14 @@ def open_collection(path: Path, preprocessing: Preprocessing = PLAIN, only: str 
             raise BridgecoreError(f"{path}: the folder holds no {wanted}")
         collection = Collection(path, names, preprocessing, pattern=only)
         return _by_folder(collection) if preprocessing.views else collection
+    if kind := table_format(path):
+        return _open_table(path, kind, preprocessing)
     if not _is_npy(path):
         if not is_data(path.suffix):
-            raise BridgecoreError(f"{path}: expected a folder, a picture, a .npy or a .binvox file")
+            raise BridgecoreError(
+                f"{path}: expected a folder, a picture,"
+                " a table (.csv, .tsv, .xlsx or .parquet), a .npy or a .binvox file"
+            )
         alone = {path.name: [path]} if preprocessing.views else {}
         return Collection(path, [path.name], preprocessing, views=alone)
     try:
@@ -232,8 +247,20 @@ def open_collection(path: Path, preprocessing: Preprocessing = PLAIN, only: str 
         raise BridgecoreError(f"{path}: {error}") from error
     names = [str(row) for row in range(len(array))]
     return Collection(
-        path, names, preprocessing, array, occupancy, channels_first=array is not stored
+        path, names, preprocessing, array, None, occupancy, channels_first=array is not stored
     )
+
+
+def _open_table(path: Path, kind: TableFormat, preprocessing: Preprocessing) -> Collection:
+    from bridgecore.data.tables import open_table  # needs the `tables` extra
+
+    rows = open_table(path, kind, preprocessing.table)
+    try:
+        check_sample_type(rows.values.dtype, rows.values.shape[1:])
+    except BridgecoreError as error:
+        raise BridgecoreError(f"{path}: {error}") from error
+    names = rows.ids or [str(row) for row in range(len(rows.values))]
+    return Collection(path, names, preprocessing, rows.values, rows)
 
 
 def _refuse_lone_picture(shape: tuple[int, ...], preprocessing: Preprocessing) -> None:

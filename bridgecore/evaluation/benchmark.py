@@ -334,3 +334,10 @@ def check_fit(model: Model, store: Store) -> None:
     )
     if ours != theirs:
         raise BridgecoreError(f"the model is for {ours}, but the store has {theirs}")
+    for side, domain in model.task.domains.items():
+        if (own := domain.schema) and (other := store.about.task.domains[side].schema):
+            for one, two in zip(own.channels, other.channels, strict=True):
+                if one != two:
+                    raise BridgecoreError(
+                        f"the model's {side} has '{one}' where the store has '{two}'"
+                    )

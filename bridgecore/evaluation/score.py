@@ -20,6 +20,7 @@ from bridgecore.evaluation.measures import (
     usable,
 )
 from bridgecore.evaluation.peaks import Scale, scale_of
+from bridgecore.formats.tables import table_format
 from bridgecore.metrics.catalogue import METRICS
 from bridgecore.modalities.domains import Domain, conform
 
@@ -31,11 +32,8 @@ def score(
     preprocessing: Preprocessing = PLAIN,
     peak: float | None = None,
 ) -> dict[str, Any]:
-    """Files match by name and arrays by row. The truths are resized as `prepare` would."""
-    made, real = (
-        open_collection(outputs, replace(preprocessing, size=None)),
-        open_collection(truth, preprocessing),
-    )
+    """Files match by name, tables by id, and arrays by row. Truths resize as in `prepare`."""
+    made, real = _open(outputs, truth, preprocessing)
     if preprocessing.size:
         real.preprocessing = replace(preprocessing, classes=holds_classes(real))
     first = next((batch for _, batch in real.read()), np.empty(0))
@@ -43,7 +41,7 @@ def score(
         refuse_problems(real)
     domain = preprocessing.domain(first)
     made.preprocessing = replace(made.preprocessing, bands=domain.channels)
-    asked, warnings = bool(names), []
+    asked, warnings = bool(names), [n for c in (made, real) if c.table for n in c.table.notes]
     try:
         names, missing = usable(names or domain.modality.score_metrics, domain)
     except BridgecoreError as error:
@@ -89,6 +87,25 @@ def score(
         "peak": scale.peak,
         "protocol": {name: METRICS[name].protocol for name in names},
     }
+
+
+def _open(
+    outputs: Path, truth: Path, preprocessing: Preprocessing
+) -> tuple[Collection, Collection]:
+    """Of a table of truths, the outputs' columns are read; it may hold the sources too."""
+    own = replace(preprocessing, size=None, table=replace(preprocessing.table, sheet=""))
+    made = open_collection(outputs, own)
+    if not (made.table and table_format(truth)):
+        return made, open_collection(truth, preprocessing)
+    columns = made.table.schema.columns
+    table = replace(preprocessing.table, schema=made.table.schema, more_categories=True)
+    real = open_collection(truth, replace(preprocessing, table=table))
+    assert real.table
+    if real.table.schema.columns != columns:
+        made = open_collection(
+            outputs, replace(own, table=replace(own.table, schema=real.table.schema))
+        )
+    return made, real
 
 
 def _compare(

@@ -73,6 +73,12 @@ def columns(benchmark: Benchmark, model: Model) -> bytes | None:
     scores = r2_by_column(outputs, truths)
     order = [at for at in scores.argsort(descending=True).tolist() if not scores[at].isnan()]
     shown = list(dict.fromkeys(order[:COLUMNS] + order[-COLUMNS:]))
+    schema = store.about.task.domains[way.end].schema
+    names = (
+        [name[:28] for name in schema.channels]
+        if schema
+        else [f"column {at}" for at in range(len(scores))]
+    )
     figure = Figure((11, 4.6), layout="constrained")
     grid = figure.add_gridspec(2, len(shown), height_ratios=(1, 1.25))
     axes = figure.add_subplot(grid[0, :])
@@ -87,7 +93,7 @@ def columns(benchmark: Benchmark, model: Model) -> bytes | None:
         ends = [end(np.r_[true, predicted]) for end in (np.nanmin, np.nanmax)]
         axes.plot(ends, ends, color="grey", linewidth=1)
         axes.scatter(true, predicted, s=5, alpha=0.5, linewidths=0)
-        axes.set_title(f"column {at}: R² {scores[at]:.2f}", fontsize=9)
+        axes.set_title(f"{names[at]}\nR² {scores[at]:.2f}", fontsize=9, parse_math=False)
         axes.set(xlabel="true", box_aspect=1)
         axes.tick_params(labelsize=7)
     panes[0].set_ylabel("predicted")

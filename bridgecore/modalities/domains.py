@@ -11,6 +11,7 @@ import numpy as np
 from bridgecore.errors import BridgecoreError
 from bridgecore.missing import NO_READING, holdable
 from bridgecore.modalities.base import Mixed, Modality
+from bridgecore.modalities.columns import Schema
 from bridgecore.modalities.sensors import Sensor
 
 SIDES = ("source", "target")
@@ -64,6 +65,8 @@ class Domain:
     #: Whether pictures hold classes, and whether the user's arrays have their channels first.
     classes: bool = False
     channels_first: bool = False
+    #: For rows of a table, its columns.
+    schema: Schema | None = None
 
     def __post_init__(self) -> None:
         if not (self.kind and self.modality.holds(self.dtype, self.shape)):

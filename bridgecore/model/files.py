@@ -1,4 +1,4 @@
-"""Translates files: a folder into a folder, a `.npy` into a `.npy`, one picture into one."""
+"""Translates files: a folder, a table, a `.npy` or one picture, each into its like."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,10 +14,12 @@ from bridgecore.data.pairing import partners
 from bridgecore.data.readers import Collection, open_collection, refuse_problems
 from bridgecore.data.resizing import holes
 from bridgecore.errors import BridgecoreError
-from bridgecore.files import atomic_folder
+from bridgecore.files import atomic_folder, plain_name
 from bridgecore.formats import by_suffix, suffixes_for, write_sample
 from bridgecore.formats.metadata import Area, Metadata, Sample
 from bridgecore.formats.png import Png
+from bridgecore.formats.tables import table_format
+from bridgecore.formats.tables.base import Dialect
 from bridgecore.missing import coded, stacked, with_gaps
 from bridgecore.modalities.domains import Domain, cast
 from bridgecore.model.inputs import InputCheck, Translation
@@ -39,7 +41,10 @@ class FileTranslation:
             for side, path in zip(self.sides, (source, guide), strict=False)
             if path
         ]
-        self.source, self.notes = self.inputs[0], list[str]()
+        self.source, self.notes = (
+            self.inputs[0],
+            [n for c in self.inputs if c.table for n in c.table.notes],
+        )
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Rows, their sources, and their outputs with every gap predicted."""
@@ -149,9 +154,16 @@ def translate_files(
             raise BridgecoreError(f"{out}: would write into the input {each.path}")
     one_file = suffix in by_suffix() and not out.is_dir()
     one_file &= not source.path.is_dir() or (len(source) == 1 and source.preprocessing.views)
-    if source.array is not None and (suffix == ".npy" or not shapes):
-        names = [out, *(out.with_stem(f"{out.stem}_{name}") for name in SUMMARIES)]
-        _write_arrays(job, names if asked.samples else names[:1], own)
+    to_table = table_format(out) and not out.is_dir()
+    to_array = source.array is not None and (suffix == ".npy" or not (shapes or source.table))
+    if source.table and job.model.task.domains[asked.direction.end].modality.tabular:
+        to_table = not to_array
+    if to_table or to_array:
+        paths = [out, *(out.with_stem(f"{out.stem}_{name}") for name in SUMMARIES if asked.samples)]
+        for path in paths:
+            if path.resolve() in {each.path.resolve() for each in job.inputs}:
+                raise BridgecoreError(f"{path}: would overwrite an input")
+        (_write_tables if to_table else _write_arrays)(job, paths, own)
     elif one_file and asked.samples is None and len(source) == 1:
         with own.file(out) as draft:
             ((row, made),) = job.pictures()
@@ -191,13 +203,34 @@ def for_file(job: FileTranslation, picture: Sample, suffix: str) -> Sample:
     return Sample(job.model.laid_out(picture.values, job.asked.direction))
 
 
+def _write_tables(job: FileTranslation, paths: list[Path], own: Outputs) -> None:
+    from bridgecore.model.tables import write_tables  # needs the `tables` extra
+
+    source, end = job.source, job.model.task.domains[job.asked.direction.end]
+    if not end.modality.tabular:
+        raise BridgecoreError(f"{paths[0]}: a table cannot hold {end}")
+    if not table_format(paths[0]):
+        raise BridgecoreError(f"{paths[0]}: name this output {paths[0].stem}{source.path.suffix}")
+    with ExitStack() as stack:
+        drafts = [stack.enter_context(own.file(path)) for path in paths]
+        outputs = np.concatenate([made for _, _, made in job.batches()])
+        summaries = summarised(outputs.swapaxes(0, 1)) if paths[1:] else []
+        key = source.table.schema.id if source.table else None
+        ids = (key or "id", source.names) if source.named else None
+        write_tables(
+            outputs,
+            summaries,
+            end,
+            ids,
+            source.table.dialect if source.table else Dialect(),
+            drafts,
+        )
+
+
 def _write_arrays(job: FileTranslation, paths: list[Path], own: Outputs) -> None:
     """The outputs go to the first path, and their summaries to any others."""
     if paths[0].suffix.lower() != ".npy":
         raise BridgecoreError(f"{paths[0]}: a .npy input needs a .npy output")
-    for path in paths:
-        if path.resolve() in {each.path.resolve() for each in job.inputs}:
-            raise BridgecoreError(f"{path}: would overwrite an input")
     model, asked = job.model, job.asked
     with ExitStack() as stack:
         files = [stack.enter_context(stack.enter_context(own.file(p)).open("wb")) for p in paths]
@@ -227,6 +260,8 @@ def _files_for(
 def _write_folder(job: FileTranslation, out: Path, shapes: str | None, own: Outputs) -> None:
     source, owners = job.source, dict[str, int]()
     for row, name in enumerate(source.names):
+        if source.table:
+            plain_name(name, f"{source.label(row)}: the id")
         if (other := owners.setdefault(fold(stem(name)), row)) != row:
             raise BridgecoreError(
                 f"{source.label(other)} and {source.label(row)}: share an output name"

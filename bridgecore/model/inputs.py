@@ -1,7 +1,8 @@
 """What a model asks of its inputs: how they are taken in, and that they are like training's."""
 
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from bridgecore.codecs.base import Codec
 from bridgecore.data.preprocessing import Channels, Preprocessing
 from bridgecore.data.ranges import extremes
+from bridgecore.data.table_options import TableOptions
 from bridgecore.errors import BridgecoreError, listed
+from bridgecore.formats.tables.parquet import as_table
 from bridgecore.missing import as_floats
 from bridgecore.modalities.domains import Direction, Domain, check_sample_type, conform
 from bridgecore.modalities.voxels import is_occupancy
@@ -39,6 +42,9 @@ class Translation:
     #: Whether a picture's gaps are predicted, rather than left missing.
     fill: bool = False
     allow_unlike: bool = False
+    #: For a table: its column of ids, and its sheet of a workbook.
+    id: str = ""
+    sheet: str = ""
 
     @classmethod
     def of(cls, **values: Any) -> "Translation":
@@ -63,13 +69,23 @@ class Translation:
             codec.scaling.nodata,
             self.channels or ("first" if domain.channels_first else "last"),
             domain.channels,
+            TableOptions(id=self.id, sheet="" if guide else self.sheet, schema=domain.schema),
         )
 
 
-def as_batch(
-    array: np.ndarray, domain: Domain, preprocessing: Preprocessing
-) -> tuple[np.ndarray, bool]:
+def as_batch(array: Any, domain: Domain, preprocessing: Preprocessing) -> tuple[np.ndarray, bool]:
     """A caller's array, taken in; and whether it was one sample."""
+    if domain.schema and hasattr(array, "columns"):
+        from bridgecore.data.tables import encode  # needs the `tables` extra
+
+        try:
+            rows = encode(as_table(array, False), replace(preprocessing.table, anonymous=True))
+        except BridgecoreError as error:
+            raise BridgecoreError(f"the data frame: {error}") from error
+        for note in rows.notes:
+            warnings.warn(note, UnlikeWarning, stacklevel=4)
+        array = rows.values
+    array = np.asanyarray(array)
     alone = domain.modality.is_single(array.shape, domain, preprocessing.channels == "first")
     batch = array[None] if alone else array
     if batch.ndim == 0 or batch.size == 0:
@@ -137,8 +153,10 @@ class InputCheck:
             raise BridgecoreError(f"{self.label(first)}: spans {span}, but {seen}{more}; {advice}")
         judged = vectors and known.count >= FEWEST_SEEN and len(rows) >= FEWEST_GIVEN
         for at in np.flatnonzero(self._columns > len(rows) / 2) if judged and not allowed else ():
+            schema = self.codec.domain.schema
             raise BridgecoreError(
-                f"{self.label(rows[0])} and most others: column {at} lies far outside the"
+                f"{self.label(rows[0])} and most others: column"
+                f" {repr(schema.channels[at]) if schema else at} lies far outside the"
                 f" {low[at]:.4g} to {high[at]:.4g} that training saw; {advice}"
             )
         if not unlike.any():

@@ -116,14 +116,13 @@ class Model:
             tensors |= own
         write_tensors(path, FORMAT, header | {"estimates": estimates}, tensors)
 
-    def translate(
-        self, array: np.ndarray, *, guide: np.ndarray | None = None, **options: Any
-    ) -> np.ndarray:
+    def translate(self, array: Any, *, guide: Any = None, **options: Any) -> Any:
         """Translate a batch, or one sample.
 
         Args:
             array: (N, *sample) or one sample, in the units and layout of the training data. NaN
-                and masked values are missing ones.
+                and masked values are missing ones. If it trained on a table, a data frame's
+                columns are found by name, and vectors come back as a data frame.
             guide: likewise, if the model was trained with one.
             options: the command's `steps`, `seed`, `reverse`, `samples`, `size`, `half`,
                 `channels`, `fill` and `allow_unlike`.
@@ -135,11 +134,17 @@ class Model:
         """
         asked = Translation.of(**options)
         self.check_guide(asked.direction, guide is not None)
+        start, end = (self.task.domains[side] for side in asked.direction.value)
+        index = array.index if start.schema and hasattr(array, "columns") else None
         taken = [
-            as_batch(np.asanyarray(each), self.task.domains[side], self.preprocessing(side, asked))
+            as_batch(each, self.task.domains[side], self.preprocessing(side, asked))
             for side, each in zip(self.task.inputs(asked.direction), (array, guide), strict=False)
         ]
         outputs = self.laid_out(self.answer([batch for batch, _ in taken], asked), asked.direction)
+        if index is not None and end.modality.tabular:
+            from bridgecore.model.tables import named  # needs the `tables` extra
+
+            return named(outputs, end, index)
         return outputs[0] if taken[0][1] else outputs
 
     def preprocessing(self, side: str, asked: Translation) -> Preprocessing:

@@ -13,7 +13,7 @@ from bridgecore.data.splits import Split
 from bridgecore.data.store import open_store
 from bridgecore.data.supervision import reveal
 from bridgecore.formats import read_picture
-from bridgecore.formats.csv import read_table
+from bridgecore.formats.lists import read_list
 from bridgecore.modalities.domains import SIDES, Direction
 from bridgecore.stamps import seal
 from bridgecore.training.loader import Loader
@@ -102,7 +102,7 @@ def test_tables_read_the_same_however_they_were_saved(
     lines = [["Target", "note", " SOURCE "], *(["x", "", name] for name in quoted), ["", "", ""]]
     path = tmp_path_factory.getbasetemp() / "table.csv"
     path.write_bytes((prefix + ending.join(map(delimiter.join, lines))).encode())
-    assert [row[1:] for row in read_table(path, SIDES)] == [(name, "x") for name in names]
+    assert [row[1:] for row in read_list(path, SIDES)] == [(name, "x") for name in names]
 
 
 def test_a_shared_target_stays_in_one_split(prepare, folder, blocks, tmp_path):

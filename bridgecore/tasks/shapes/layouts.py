@@ -10,7 +10,7 @@ import numpy as np
 from bridgecore.data.names import list_files
 from bridgecore.data.splits import Split
 from bridgecore.errors import BridgecoreError
-from bridgecore.formats.csv import read_table, read_text
+from bridgecore.formats.lists import read_list, read_text
 from bridgecore.formats.pillow import Pillow
 from bridgecore.formats.png import Png
 from bridgecore.formats.tiff import Tiff
@@ -85,7 +85,7 @@ def with_official_split(shapes: list[Shape], path: Path) -> list[Shape]:
             ) from error
     else:
         listed = {}
-        for line, model, word in read_table(path, ("modelid", "split")):
+        for line, model, word in read_list(path, ("modelid", "split")):
             if word.lower() not in SPLITS:
                 raise BridgecoreError(f"{path} line {line}: '{word}' is not train, val or test")
             listed["", model] = SPLITS[word.lower()]

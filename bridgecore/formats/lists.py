@@ -8,7 +8,7 @@ from bridgecore.errors import BridgecoreError
 from bridgecore.files import existing
 
 
-def read_table(path: Path, columns: tuple[str, str]) -> list[tuple[int, str, str]]:
+def read_list(path: Path, columns: tuple[str, str]) -> list[tuple[int, str, str]]:
     """(line, first, second) for each row under the header that names `columns`."""
     text = read_text(path)
     for delimiter in ",;\t|":
