@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -69,7 +70,8 @@ def run(options: Namespace) -> None:
 def _prepare_command(asked: Preparation, root: Path) -> tuple[list[str], list[str]]:
     """The command, and the paths that it reads, as seen from the project."""
     words, inputs, usual = ["bridgecore", "prepare"], [], Preparation(Path(), None, "")
-    values = vars(asked) | {"sensor": None} | (asked.sensor.options if asked.sensor else {})
+    values: dict[str, Any] = vars(asked) | {"sensor": None}
+    values |= asked.sensor.options if asked.sensor else {}
     for key, value in values.items():
         if value == getattr(usual, key, None) and key != "source":
             continue

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bridgecore.data.geometry import MOST_SCALE
-from bridgecore.data.pairing import partners
+from bridgecore.data.pairing import find_pairs, partners
 from bridgecore.data.prepare import holds_classes
 from bridgecore.data.preprocessing import Preprocessing
 from bridgecore.data.readers import PLAIN, Collection, open_collection, refuse_problems
@@ -105,7 +105,22 @@ def _open(
         made = open_collection(
             outputs, replace(own, table=replace(own.table, schema=real.table.schema))
         )
-    return made, real
+    return _with_truths(made, real), real
+
+
+def _with_truths(made: Collection, real: Collection) -> Collection:
+    """Few rows of a table may have a truth. The others are left out, and counted."""
+    if not (made.table and made.named and real.named):
+        return made
+    rows = find_pairs("name", made, real)[:, 0]
+    lacking, own = len(made) - len(rows), made.table
+    notes = own.notes + [f"{lacking:,} of the outputs have no truth, and were not scored"] * bool(
+        lacking
+    )
+    table = replace(own, numbers=own.numbers[rows], notes=notes)
+    return replace(
+        made, names=[made.names[row] for row in rows], array=own.values[rows], table=table
+    )
 
 
 def _compare(

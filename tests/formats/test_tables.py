@@ -153,6 +153,7 @@ def test_rows_match_by_id_and_columns_by_name(cells, cli, refused):
             json.loads(cli("score", f"o.{suffix}", "truth.parquet", "--json"))["metrics"]["r2"]
             > 0.99
         )
+    assert "20 of the outputs have no truth" in cli("score", "o.csv", "spikes.csv")
     cli("translate", "run", "truth.parquet", "--out", "back.csv", "--reverse", "--samples", 3)
     assert len(pd.read_csv("back.csv").query("draw == 2")) == 120
     assert set(pd.read_csv("back_mean.csv").layer) <= {"1", "2/3", "5"}
@@ -165,7 +166,7 @@ def test_rows_match_by_id_and_columns_by_name(cells, cli, refused):
 
 
 def test_one_table_holds_both_sides(cells, refused):
-    both = cells[0].join(cells[1])
+    both = cells[0].join(cells[1]).rename(index={"=1+1": "first"})
     both.loc[both.index[:30], ["rate", "lag"]] = np.nan
     both.to_excel("both.xlsx")
     for table in ("both.xlsx", both):

@@ -25,7 +25,9 @@ class Excel(TableFormat, name="excel"):
 
         try:
             sheet, rows = _cells(path, sheet, calculated=True)
-            grid = pd.DataFrame([list(map(_text, row)) for row in rows], dtype=object).fillna("")
+            width = max(map(len, rows), default=0)
+            texts = [[*map(_text, row), *[""] * (width - len(row))] for row in rows]
+            grid = pd.DataFrame(texts, dtype=object)
             if grid.eq("").any(axis=None):
                 formulas = (
                     c for row in _cells(path, sheet, False)[1] for c in row if c.data_type == "f"
