@@ -89,6 +89,7 @@ def test_auto_without_pairs_beats_the_identity_and_says_that_nothing_is_verified
     assert any("No correspondence could be verified" in note for note in model.lineage["notes"])
 
 
+@pytest.mark.slow
 def test_auto_cannot_guess_a_scrambled_map(learn, synthetic):
     assert learn(synthetic(100, "scrambled"), "auto", 0, 200, (32,))[0][32]["accuracy"] < 0.04
 
@@ -124,7 +125,7 @@ def test_super_resolution_beats_bicubic(learn, store, blocks, rho):
     ("method", "steps"),
     [
         ("auto", 200),
-        ("lddbm", 250),
+        pytest.param("lddbm", 250, marks=pytest.mark.slow),
         pytest.param("sdb", 250, marks=pytest.mark.slow),
         pytest.param("edm", 700, marks=pytest.mark.slow),
     ],

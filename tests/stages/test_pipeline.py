@@ -46,7 +46,9 @@ def test_the_parameters_read_the_same_as_windows_saves_them(tmp_path, monkeypatc
     assert read_params(tmp_path / "params.yaml") == read_params()
 
 
-def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python):
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python, whole):
+    """Unless `whole`, it has one task and nothing changes."""
     project = tmp_path / "project"
     for name in ("bridgecore", "stages", "flows"):
         shutil.copytree(ROOT / name, project / name)
@@ -73,15 +75,20 @@ def test_the_pipeline_runs_once_and_reruns_only_what_changed(tmp_path, python):
         return sorted(re.findall(r"Running stage '(.*)'", dvc("repro")))
 
     stages = ("evaluate", "prepare", "report", "sweep")
-    assert repro() == [f"{stage}@{task}" for stage in stages for task in ("photos", "synthetic")]
+    if not whole:
+        del params["data"]["synthetic"]
+        params["tasks"]["photos"]["sweep"]["steps"] = 100
+    tasks = ("photos", "synthetic")[: 1 + whole]
+    assert repro() == [f"{stage}@{task}" for stage in stages for task in tasks]
     assert repro() == []
-    params["tasks"]["photos"]["sweep"]["steps"] = 100
-    assert repro() == ["evaluate@photos", "report@photos", "sweep@photos"]
+    if whole:
+        params["tasks"]["photos"]["sweep"]["steps"] = 100
+        assert repro() == ["evaluate@photos", "report@photos", "sweep@photos"]
+        assert "accuracy" in dvc("plots", "show", "--json")
     assert len(list(project.glob("out/photos/sweep/trials/*"))) == 1
     metrics = json.loads(dvc("metrics", "show", "--json"))[""]["data"]
     assert metrics["out/photos/metrics.json"]["data"]["bicubic.psnr"] > 20
     assert metrics["out/photos/metrics.json"]["data"]["narrow.rho=1.psnr"] > 20
-    assert "accuracy" in dvc("plots", "show", "--json")
     script = """
 import bridgecore
 from bridgecore.experiments.backend import connect
