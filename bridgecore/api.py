@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from bridgecore import load, ranks, settings
+from bridgecore import load, ranks
 from bridgecore.data.in_memory import as_files
 from bridgecore.data.options import Preparation
 from bridgecore.data.prepare import prepare as prepare_store
@@ -82,9 +82,9 @@ def train(
     Returns:
         The best model by validation.
     """
-    values = {"method": method, "rho": rho, "steps": steps, "seed": seed, "protocol": protocol}
-    budget = None if time is None else settings.seconds(str(time))
-    request = build(Request, values | {"seconds": budget, "overrides": describe(set)})
+    request = Request.of(
+        time, set, method=method, rho=rho, steps=steps, seed=seed, protocol=protocol
+    )
     if isinstance(data, tuple):
         pairs = "name" if all(hasattr(each, "columns") for each in data) else "rows"
         sides, data = data, Path(f"{Path(out).absolute()}.h5")

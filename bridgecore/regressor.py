@@ -19,7 +19,6 @@ from bridgecore.errors import BridgecoreError
 from bridgecore.modalities.domains import SIDES, Task, check_sample_type
 from bridgecore.model.model import Model
 from bridgecore.recipes import launch
-from bridgecore.settings import build, describe, seconds
 from bridgecore.training.runs import Request
 
 _CHECKS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -51,9 +50,9 @@ class BridgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if len(X) != len(y):
             raise ValueError(f"X has {len(X):,} rows, but y has {len(y):,}")
         lone = y[:0] if unpaired_y is None else check_array(unpaired_y, **checks[1])
-        budget = None if self.time is None else seconds(str(self.time))
-        values = {"method": self.method, "steps": self.steps, "seed": self.seed, "seconds": budget}
-        request = build(Request, values | {"overrides": describe(self.set)})
+        request = Request.of(
+            self.time, self.set, method=self.method, steps=self.steps, seed=self.seed
+        )
         with tempfile.TemporaryDirectory() as folder:
             launch.train(_store(X, np.concatenate([y, lone]), self.seed), Path(folder), request)
             self.model_ = Model.open(Path(folder))

@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from bridgecore import ranks
 from bridgecore.api import PREVIEW, train_with_previews
-from bridgecore.settings import build, seconds
 from bridgecore.training.loop import Callback, Moment
 from bridgecore.training.runs import Request
 from bridgecore.training.trainer import Trainer
@@ -22,8 +21,7 @@ LOG_SECONDS = 30
 
 def run(options: Namespace) -> None:
     values = {key: getattr(options, key) for key in ("method", "rho", "protocol", "seed", "steps")}
-    budget = seconds(options.time) if options.time else None
-    request = build(Request, values | {"seconds": budget, "overrides": dict(options.set)})
+    request = Request.of(options.time or None, dict(options.set), **values)
     stop, display = Event(), _Display()
     # The step in flight finishes and is saved, so nothing is lost.
     before = {s: signal.signal(s, lambda *_: stop.set()) for s in (signal.SIGINT, signal.SIGTERM)}

@@ -20,7 +20,13 @@ from bridgecore.data.options import FOLDERS, SIDE_BY_SIDE, Part, Preparation
 from bridgecore.data.pairing import find_pairs, partners
 from bridgecore.data.patterns import wildcards
 from bridgecore.data.preprocessing import Preprocessing
-from bridgecore.data.readers import Collection, list_problems, open_collection, refuse_problems
+from bridgecore.data.readers import (
+    Collection,
+    list_notes,
+    list_problems,
+    open_collection,
+    refuse_problems,
+)
 from bridgecore.data.resizing import are_classes
 from bridgecore.data.samples import Samples
 from bridgecore.data.sensing import with_sensor
@@ -257,7 +263,7 @@ def _read(readers: dict[str, SideReader], folder: Path, skip_bad: bool) -> list[
         if stale:
             reader.write(folder / side)
     notes = [f"skipped {problem}" for problem in list_problems(*collections)]
-    notes += dict.fromkeys(note for each in collections if each.table for note in each.table.notes)
+    notes += list_notes(*collections)
     if empty := [each.label(row) for each in collections for row in sorted(each.empty or ())]:
         notes.append(f"left out, since all of their values are missing: {listed(empty)}")
     return notes

@@ -283,6 +283,11 @@ def _by_folder(files: Collection) -> Collection:
     return replace(files, names=[*files.views, *names])
 
 
+def list_notes(*collections: Collection) -> list[str]:
+    """What reading tables left out."""
+    return list(dict.fromkeys(n for each in collections if each.table for n in each.table.notes))
+
+
 def list_problems(*collections: Collection) -> list[str]:
     return list(dict.fromkeys(p for each in collections for p in each.problems.values()))
 

@@ -10,7 +10,7 @@ from bridgecore.data.geometry import MOST_SCALE
 from bridgecore.data.pairing import find_pairs, partners
 from bridgecore.data.prepare import holds_classes
 from bridgecore.data.preprocessing import Preprocessing
-from bridgecore.data.readers import PLAIN, Collection, open_collection, refuse_problems
+from bridgecore.data.readers import PLAIN, Collection, list_notes, open_collection, refuse_problems
 from bridgecore.errors import BridgecoreError
 from bridgecore.evaluation.measures import (
     SampleMetrics,
@@ -41,7 +41,7 @@ def score(
         refuse_problems(real)
     domain = preprocessing.domain(first)
     made.preprocessing = replace(made.preprocessing, bands=domain.channels)
-    asked, warnings = bool(names), [n for c in (made, real) if c.table for n in c.table.notes]
+    asked, warnings = bool(names), list_notes(made, real)
     try:
         names, missing = usable(names or domain.modality.score_metrics, domain)
     except BridgecoreError as error:

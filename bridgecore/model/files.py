@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from bridgecore.data.names import fold, stem
 from bridgecore.data.pairing import partners
-from bridgecore.data.readers import Collection, open_collection, refuse_problems
+from bridgecore.data.readers import Collection, list_notes, open_collection, refuse_problems
 from bridgecore.data.resizing import holes
 from bridgecore.errors import BridgecoreError
 from bridgecore.files import atomic_folder, plain_name
@@ -41,10 +41,7 @@ class FileTranslation:
             for side, path in zip(self.sides, (source, guide), strict=False)
             if path
         ]
-        self.source, self.notes = (
-            self.inputs[0],
-            [n for c in self.inputs if c.table for n in c.table.notes],
-        )
+        self.source, self.notes = self.inputs[0], list_notes(*self.inputs)
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Rows, their sources, and their outputs with every gap predicted."""

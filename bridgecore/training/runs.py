@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from bridgecore.errors import BridgecoreError
 from bridgecore.files import locked, plain_name, relative
 from bridgecore.model import model
 from bridgecore.model.tensors import read_tensors, under, write_tensors
-from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten
+from bridgecore.settings import Count, Positive, Seed, Share, build, describe, flatten, seconds
 from bridgecore.stamps import Format, damaged
 from bridgecore.training.callbacks import (
     Checkpoints,
@@ -62,6 +62,14 @@ class Request:
         if self.steps and self.seconds:
             raise BridgecoreError("give a budget of steps or of time, not both")
         plain_name(self.name, "the method")
+
+    @classmethod
+    def of(
+        cls, time: str | float | None, overrides: Mapping[str, Any] | None, **values: Any
+    ) -> "Request":
+        """From a user's options. `time` may be text such as `10m`, and an override a part."""
+        budget = None if time is None else seconds(str(time))
+        return build(cls, values | {"seconds": budget, "overrides": describe(overrides)})
 
     @property
     def name(self) -> str:
